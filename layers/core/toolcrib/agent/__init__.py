@@ -1,0 +1,1 @@
+"""Threads, runs and the loop that works a message to an answer."""

@@ -1,0 +1,15 @@
+"""Secrets from environment variables."""
+
+from toolcrib.errors import NotFound
+from toolcrib.settings import SECRET_PREFIX, read_secret
+
+
+class EnvironmentSecrets:
+    def __init__(self, prefix: str = SECRET_PREFIX) -> None:
+        self._prefix = prefix
+
+    def get(self, name: str, *, fresh: bool = False) -> str:
+        variable = self._prefix + name.upper().replace("-", "_")
+        if value := read_secret(variable):
+            return value
+        raise NotFound(f"The secret {name!r} is not set. Put it in the variable {variable}.")

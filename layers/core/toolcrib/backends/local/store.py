@@ -1,0 +1,115 @@
+"""The store in one SQLite file, which several processes may share."""
+
+import json
+import sqlite3
+import threading
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from toolcrib.errors import Conflict, Unavailable
+from toolcrib.ports import ABSENT, FORMAT_VERSION, MAX_WRITES, Item, Put, Write
+
+_SCHEMA = f"""
+PRAGMA journal_mode = WAL;
+BEGIN IMMEDIATE;
+CREATE TABLE IF NOT EXISTS items (
+    partition TEXT, key TEXT, version TEXT, expires_at REAL, value BLOB,
+    PRIMARY KEY (partition, key)
+);
+CREATE INDEX IF NOT EXISTS expiring ON items (expires_at) WHERE expires_at IS NOT NULL;
+PRAGMA user_version = {FORMAT_VERSION};
+COMMIT;
+"""
+_SELECT = "SELECT key, value, version FROM items WHERE partition = ?"
+
+
+class SqliteStore:
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._local = threading.local()
+        # SQLite's own lock polls with sleeps, so the threads of one process queue here instead.
+        self._writing = threading.Lock()
+        [(stored,)] = self._query("PRAGMA user_version")
+        if stored > FORMAT_VERSION:
+            raise Unavailable(f"{path} is from a later toolcrib (format {stored}). Upgrade it.")
+        if not stored:
+            self._connection().executescript(_SCHEMA)
+
+    def get(self, partition: str, key: str) -> Item | None:
+        rows = self._query(f"{_SELECT} AND key = ?", partition, key)
+        return Item(*rows[0]) if rows else None
+
+    def get_many(self, partition: str, keys: Collection[str]) -> dict[str, Item]:
+        sql = f"{_SELECT} AND key IN (SELECT value FROM json_each(?))"
+        return {row[0]: Item(*row) for row in self._query(sql, partition, json.dumps(list(keys)))}
+
+    def scan(
+        self,
+        partition: str,
+        *,
+        after: str = "",
+        before: str | None = None,
+        limit: int | None = None,
+        reverse: bool = False,
+    ) -> list[Item]:
+        sql = f"{_SELECT} AND key > ? AND key < ? ORDER BY key {'DESC' if reverse else ''} LIMIT ?"
+        # SQLite sorts every blob after all text.
+        rows = self._query(sql, partition, after, b"" if before is None else before, limit or -1)
+        return [Item(*row) for row in rows]
+
+    def write(self, writes: Sequence[Write]) -> None:
+        if len({(w.partition, w.key) for w in writes}) != len(writes) or len(writes) > MAX_WRITES:
+            raise ValueError(f"A transaction holds at most {MAX_WRITES} distinct items.")
+        with self._transaction():
+            for write in writes:
+                self._apply(write)
+
+    def add(self, partition: str, key: str, amount: int, expires_at: float) -> int:
+        if not amount:
+            return int(item.value) if (item := self.get(partition, key)) else 0
+        # A counter is not worth a wait for the disk; the next full write flushes it.
+        with self._transaction(synchronous="NORMAL"):
+            total = self.add(partition, key, 0, expires_at) + amount
+            self._apply(Put(partition, key, b"%d" % total, expires_at=expires_at))
+        return total
+
+    def drop_expired(self, now: float) -> None:
+        with self._transaction():
+            self._query("DELETE FROM items WHERE expires_at < ?", now)
+
+    def _apply(self, write: Write) -> None:
+        place = (write.partition, write.key)
+        if write.if_version is not None:
+            rows = self._query("SELECT version FROM items WHERE partition = ? AND key = ?", *place)
+            if (rows[0][0] if rows else ABSENT) != write.if_version:
+                raise Conflict(f"{write.partition}/{write.key} has changed since it was read.")
+        if isinstance(write, Put):
+            row = (*place, write.version, write.expires_at, write.value)
+            self._query("REPLACE INTO items VALUES (?, ?, ?, ?, ?)", *row)
+        else:
+            self._query("DELETE FROM items WHERE partition = ? AND key = ?", *place)
+
+    @contextmanager
+    def _transaction(self, synchronous: str = "FULL") -> Iterator[None]:
+        with self._writing:
+            self._query(f"PRAGMA synchronous = {synchronous}")
+            self._query("BEGIN IMMEDIATE")
+            try:
+                yield
+                self._query("COMMIT")
+            finally:
+                self._connection().rollback()
+
+    def _query(self, sql: str, *parameters: object) -> list[Any]:
+        try:
+            return self._connection().execute(sql, parameters).fetchall()
+        except sqlite3.DatabaseError as exc:
+            raise Unavailable(f"Cannot use {self._path}: {exc}.") from exc
+
+    def _connection(self) -> sqlite3.Connection:
+        if not hasattr(self._local, "connection"):
+            self._local.connection = sqlite3.connect(self._path, timeout=30, isolation_level=None)
+        connection: sqlite3.Connection = self._local.connection
+        return connection

@@ -1,0 +1,67 @@
+"""A tool: its definition, where it runs and its policy."""
+
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from toolcrib.catalog.target import Auth, Target
+
+Json = dict[str, Any]
+
+# The tools that toolcrib itself gives Claude.
+SEARCH_TOOL = "search_tools"
+READ_RESULT_TOOL = "read_result"
+PLACEHOLDER_TOOL = "reserved_slot"
+
+# A call has to end within one invocation of the worker.
+MAX_TIMEOUT_S = 300
+
+
+class Original(BaseModel):
+    """What a repaired tool looked like when it came in."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    name: str
+    input_schema: Json
+    # From the argument names that Claude sees to the original ones, where they differ.
+    arguments: dict[str, str] = {}
+
+
+class Tool(BaseModel):
+    """`name` and `input_schema` are what Claude sees."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    name: str
+    description: str = ""
+    input_schema: Json
+    input_examples: list[Json] | None = None
+    hints: list[str] = []
+
+    target: Target | None = None
+    auth: Auth | None = None
+    timeout_seconds: float = Field(30, gt=0, le=MAX_TIMEOUT_S)
+
+    read_only: bool = False
+    idempotent: bool = False
+    destructive: bool = False
+    requires_approval: bool = Field(default_factory=lambda tool: not tool.get("read_only"))
+    defer_loading: bool = True
+    enabled: bool = True
+
+    source: str | None = None
+    original: Original | None = None
+    # One of Anthropic's own entries for `tools`, kept whole for users' own loops.
+    entry: Json | None = None
+
+    @property
+    def callable(self) -> bool:
+        """Whether toolcrib may find this tool and run it, or have the caller run it."""
+        return self.enabled and self.entry is None
+
+    def definition(self) -> Json:
+        """Return the tool as the Messages API takes it."""
+        return self.model_dump(
+            include={"name", "description", "input_schema", "input_examples"}, exclude_defaults=True
+        )

@@ -1,0 +1,23 @@
+"""The command line. Commands import what they need when they run, so that help is instant."""
+
+import typer
+
+from toolcrib.cli import catalog, destinations, search
+from toolcrib.cli.common import fail
+
+app = typer.Typer(
+    help="Give Claude any number of tools. Set TOOLCRIB_URL to work on a server.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+)
+for module in (catalog, search, destinations):
+    app.add_typer(module.commands)
+
+
+def main() -> None:
+    try:
+        app()
+    except Exception as exc:
+        fail(exc)

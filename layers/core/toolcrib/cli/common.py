@@ -1,0 +1,70 @@
+"""What every command shares: the connection, output and errors."""
+
+from __future__ import annotations
+
+import re
+import sys
+from collections.abc import Iterable, Sequence
+from contextlib import closing
+from typing import TYPE_CHECKING, Annotated, NoReturn
+
+import typer
+
+if TYPE_CHECKING:
+    from pydantic import BaseModel
+
+    from toolcrib.client.connection import Connection
+
+AsJson = Annotated[bool, typer.Option("--json", help="Print the HTTP API's reply.")]
+
+# Escape sequences and direction overrides, with which outside text could redraw the terminal.
+_CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
+
+def connection() -> closing[Connection]:
+    from toolcrib.client.connection import connect
+    from toolcrib.settings import read_settings
+
+    return closing(connect(read_settings()))
+
+
+def plain(text: str) -> str:
+    return _CONTROLS.sub(lambda match: ascii(match[0])[1:-1], text.replace("\r\n", "\n"))
+
+
+def say(text: str) -> None:
+    """Print a result, on standard output."""
+    typer.echo(plain(text))
+
+
+def note(text: str) -> None:
+    """Print anything that is not the result, on standard error."""
+    typer.secho(plain(text), err=True, dim=True)
+
+
+def print_json(reply: BaseModel) -> None:
+    typer.echo(reply.model_dump_json(indent=2))
+
+
+def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Print aligned columns. Only the last is cut to fit a terminal, so names stay whole."""
+    import shutil
+
+    lines = [headers, *([" ".join(plain(str(cell)).split()) for cell in row] for row in rows)]
+    widths = [max(len(line[column]) for line in lines) for column in range(len(headers))]
+    room = max(shutil.get_terminal_size().columns, sum(widths[:-1]) + 2 * len(widths) + 20)
+    for line in lines:
+        text = "  ".join(map(str.ljust, line, widths)).rstrip()
+        typer.echo(f"{text[: room - 1]}…" if len(text) > room and sys.stdout.isatty() else text)
+
+
+def fail(exc: Exception) -> NoReturn:
+    """End with the cause of an error that the user can act on. A bug keeps its traceback."""
+    from pydantic import ValidationError
+
+    from toolcrib.errors import ToolcribError, explain
+
+    if not isinstance(exc, ToolcribError | ValidationError | OSError):
+        raise exc
+    cause = explain(exc.errors()) if isinstance(exc, ValidationError) else str(exc)
+    sys.exit(plain(f"Error: {cause}"))

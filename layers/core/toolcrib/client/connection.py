@@ -1,0 +1,91 @@
+"""Run operations on the local data or on a server."""
+
+import inspect
+from typing import Any, Protocol, get_type_hints
+from urllib.parse import quote
+
+from pydantic import BaseModel
+
+from toolcrib.access.caller import LOCAL
+from toolcrib.bootstrap import LocalApp
+from toolcrib.errors import Invalid, RateLimited, ToolcribError, Unavailable
+from toolcrib.operations import Operation, P, R
+from toolcrib.settings import Settings
+
+# Above API Gateway's 29 s, with room for a local server that is reading a large source.
+_TIMEOUT_S = 120
+_ERRORS = {error.status: error for error in ToolcribError.__subclasses__()}
+
+
+class Connection(Protocol):
+    def send(self, operation: Operation[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R: ...
+
+    def close(self) -> None: ...
+
+
+def connect(settings: Settings) -> Connection:
+    return Remote(settings) if settings.url else Local(LocalApp(settings))
+
+
+class Local:
+    def __init__(self, app: LocalApp) -> None:
+        self.app = app
+
+    def send(self, operation: Operation[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R:
+        return operation(self.app, LOCAL, *args, **kwargs)
+
+    def close(self) -> None:
+        self.app.close()
+
+
+class Remote:
+    def __init__(self, settings: Settings) -> None:
+        import httpx2
+
+        if not settings.url or not settings.url.startswith(("http://", "https://")):
+            raise Invalid("TOOLCRIB_URL must start with http:// or https://.")
+        if settings.api_key is None:
+            raise Invalid("TOOLCRIB_URL is set, so TOOLCRIB_API_KEY must hold a key for it.")
+        self._url = settings.url
+        self._http = httpx2.Client(
+            base_url=settings.url,
+            headers={"Authorization": f"Bearer {settings.api_key.get_secret_value().strip()}"},
+            timeout=_TIMEOUT_S,
+        )
+
+    def send(self, operation: Operation[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R:
+        import httpx2
+
+        bound = inspect.signature(operation.function).bind(None, None, *args, **kwargs)
+        values = {name: value for name, value in bound.arguments.items() if value is not None}
+        path, headers = operation.path, {"Content-Type": "application/json"}
+        for name in [name for name in values if f"{{{name}}}" in path]:
+            # Dots too: a segment of ".." would otherwise climb to another route.
+            segment = quote(values.pop(name), safe="").replace(".", "%2E")
+            path = path.replace(f"{{{name}}}", segment)
+        if key := values.pop("idempotency_key", None):
+            headers["Idempotency-Key"] = key
+        body: BaseModel | None = values.pop("body", None)
+        content = body.model_dump_json(exclude_unset=True) if body else None
+        try:
+            response = self._http.request(
+                operation.method, path, params=values, headers=headers, content=content
+            )
+        except httpx2.HTTPError as exc:
+            raise Unavailable(f"No answer from {self._url}: {exc}") from exc
+        if not response.is_success:
+            raise self._error(response)
+        result: type[R] = get_type_hints(operation.function)["return"]
+        return result.model_validate_json(response.content)
+
+    def close(self) -> None:
+        self._http.close()
+
+    def _error(self, response: Any) -> ToolcribError:
+        if response.headers.get("content-type") == "application/problem+json":
+            detail = response.json()["detail"]
+        else:
+            detail = f"{self._url} answered {response.status_code}: {response.text[:200]}"
+        if response.status_code == RateLimited.status:
+            return RateLimited(detail, int(response.headers.get("retry-after", 1)))
+        return _ERRORS.get(response.status_code, Unavailable)(detail)

@@ -1,0 +1,1 @@
+"""Telling the outside that a run has ended or waits."""

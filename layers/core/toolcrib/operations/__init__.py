@@ -1,0 +1,54 @@
+"""Everything that a caller can ask of toolcrib, written once for every way in.
+
+An operation is a function of the app, the caller and its own arguments. Its decorator gives the
+route and the least role. The HTTP API serves it, and a client runs it in process or over HTTP.
+
+Over HTTP, `body` is the JSON body, an argument named in the path goes there, `idempotency_key` is
+the header `Idempotency-Key`, and any other argument goes in the query. The result is a model.
+"""
+
+import pkgutil
+from collections.abc import Callable
+from dataclasses import dataclass
+from importlib import import_module
+from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
+
+from pydantic import BaseModel
+
+from toolcrib.access.caller import Caller, Role
+from toolcrib.bootstrap import App
+
+P = ParamSpec("P")
+R = TypeVar("R", bound=BaseModel)
+
+# Lambda takes 6 MB each way, and JSON grows when it is escaped into the event.
+MAX_BODY_BYTES = 4_000_000
+MAX_PAGE_BYTES = 2_000_000
+
+
+@dataclass(frozen=True)
+class Operation(Generic[P, R]):
+    method: str
+    path: str
+    role: Role
+    function: Callable[Concatenate[App, Caller, P], R]
+
+    def __call__(self, app: App, caller: Caller, /, *args: P.args, **kwargs: P.kwargs) -> R:
+        caller.require(self.role)
+        return self.function(app, caller, *args, **kwargs)
+
+
+def operation(
+    method: str, path: str, role: Role
+) -> Callable[[Callable[Concatenate[App, Caller, P], R]], Operation[P, R]]:
+    return lambda function: Operation(method, path, role, function)
+
+
+def all_operations() -> list[Operation[..., Any]]:
+    modules = [import_module(f"{__name__}.{m.name}") for m in pkgutil.iter_modules(__path__)]
+    return [
+        value
+        for module in modules
+        for value in vars(module).values()
+        if isinstance(value, Operation) and value.function.__module__ == module.__name__
+    ]

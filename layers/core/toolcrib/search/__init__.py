@@ -1,0 +1,1 @@
+"""Finding tools by words, meaning or pattern."""

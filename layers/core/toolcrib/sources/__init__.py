@@ -1,0 +1,1 @@
+"""Where tools come from: files, OpenAPI documents and MCP servers."""

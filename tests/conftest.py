@@ -1,0 +1,62 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from toolcrib.bootstrap import LocalApp
+from toolcrib.settings import Settings
+
+SHARED = Path(__file__).parents[2] / "shared"
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck
+)
+settings.load_profile("seeded")
+
+# No test may reach a real account, whatever the machine has set.
+for variable in list(os.environ):
+    if variable.startswith(("ANTHROPIC_", "TOOLCRIB_", "AWS_")):
+        del os.environ[variable]
+os.environ.update(
+    AWS_EC2_METADATA_DISABLED="true",
+    AWS_ACCESS_KEY_ID="test",
+    AWS_SECRET_ACCESS_KEY="test",
+    AWS_DEFAULT_REGION="us-east-1",
+    AWS_ENDPOINT_URL="http://127.0.0.1:9",
+    ANTHROPIC_API_KEY="dummy",
+    ANTHROPIC_BASE_URL="http://127.0.0.1:9",
+)
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """The folder of real catalogs and API descriptions, which is kept outside the repository."""
+    if not SHARED.is_dir():
+        (pytest.fail if os.environ.get("CI_NEEDS_DATA") else pytest.skip)(f"{SHARED} is missing")
+    return SHARED / "data"
+
+
+@pytest.fixture(autouse=True)
+def home(tmp_path, monkeypatch):
+    monkeypatch.setenv("TOOLCRIB_HOME", str(tmp_path / "home"))
+    return tmp_path / "home"
+
+
+@pytest.fixture
+def make_app():
+    """Build an app on this test's local data. Keywords are settings, or `clock`."""
+    apps = []
+
+    def make(clock=None, **overrides):
+        apps.append(LocalApp(Settings(**overrides), **({"clock": clock} if clock else {})))
+        return apps[-1]
+
+    yield make
+    for app in apps:
+        app.close()
+
+
+@pytest.fixture
+def app(make_app):
+    return make_app()
