@@ -1,0 +1,52 @@
+"""The steps that a script is made of."""
+
+from dataclasses import dataclass, field, replace
+
+
+@dataclass(frozen=True)
+class Failure:
+    status: int
+    retry_after: float | None
+    error_code: str | None
+    in_stream: bool
+
+
+@dataclass(frozen=True)
+class Reply:
+    """What the model answers. The stand-in adds thinking, signatures, ids and usage."""
+
+    content: list = field(default_factory=list)
+    stop_reason: str | None = "end_turn"
+    stop_details: dict | None = None
+    failure: Failure | None = None
+    cut: bool = False
+    searches: tuple = ()
+
+
+def say(text, stop_reason="end_turn"):
+    """Answer in text. An empty text gives empty content, without even a thinking block."""
+    return Reply([{"type": "text", "text": text}] if text else [], stop_reason)
+
+
+def call(name, arguments=None, stop_reason="tool_use"):
+    return calls((name, arguments or {}), stop_reason=stop_reason)
+
+
+def calls(*pairs, stop_reason="tool_use"):
+    """Call several tools at once, each given as (name, arguments)."""
+    return Reply([{"type": "tool_use", "name": name, "input": a} for name, a in pairs], stop_reason)
+
+
+def fail(status, retry_after=None, error_code=None, in_stream=False):
+    """An API error. With `in_stream`, a streaming request gets a 200 and then an error event."""
+    return Reply(failure=Failure(status, retry_after, error_code, in_stream))
+
+
+def cut_stream(reply):
+    """End the stream cleanly inside its last block. A plain request gets a null stop reason."""
+    return replace(reply, cut=True, stop_reason=None, stop_details=None)
+
+
+def builtin_search(query, then):
+    """Search the deferred tools with the request's built-in search tool, then go on as `then`."""
+    return replace(then, searches=(query, *then.searches))
