@@ -75,7 +75,7 @@ class Standin:
         request_id = f"req_{next(self._request_numbers):06}"
         try:
             status, extra, content = self._serve(method, path, headers, raw, request_id)
-        except Exception as exc:
+        except Exception as exc:  # noqa: BLE001
             # Also a failed assertion in a step: a 500 would be retried, and the test would miss it.
             error = exc if isinstance(exc, Rejected) else Rejected(f"stand-in failed: {exc!r}")
             self.rejected.append(str(error))
@@ -144,12 +144,7 @@ class Standin:
         return model, prompt, breakpoints
 
     def _is_own_block(self, value):
-        # The stand-in writes no tool_result, and a malformed one has no fingerprint.
-        return (
-            isinstance(value, dict)
-            and value.get("type") != "tool_result"
-            and fingerprint(value) in self._own_blocks
-        )
+        return isinstance(value, dict) and fingerprint(value) in self._own_blocks
 
     def _next_reply(self, request):
         with self._lock:

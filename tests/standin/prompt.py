@@ -31,7 +31,10 @@ class Position(NamedTuple):
 
 
 def fingerprint(block):
-    return hashlib.sha256(_sorted(_essence(block)).encode()).hexdigest()[:32]
+    """Tell blocks apart by all but key order and, where one is allowed, a cache marker."""
+    if block.get("type") not in THINKING_TYPES:
+        block = {**block, "cache_control": None}
+    return hashlib.sha256(_sorted(block).encode()).digest()
 
 
 def _essence(block):

@@ -7,13 +7,13 @@ consumed, and its errors for their untagged unions name every member.
 from collections.abc import Iterable, Mapping
 from functools import cache
 from types import NoneType, UnionType
-from typing import Annotated, Literal, Union, get_args, get_origin
+from typing import Annotated, Literal, Required, Union, get_args, get_origin
 
 from anthropic.types import message_count_tokens_params, message_create_params
 from anthropic.types.beta import BetaToolUnionParam
 from anthropic.types.beta import message_count_tokens_params as beta_count_params
 from anthropic.types.beta import message_create_params as beta_create_params
-from typing_extensions import Required, get_type_hints, is_typeddict
+from typing_extensions import get_type_hints, is_typeddict
 
 from .errors import Rejected
 
