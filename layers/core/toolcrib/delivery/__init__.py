@@ -1,1 +1,1 @@
-"""Telling the outside that a run has ended or waits."""
+"""Results that are pushed: to reply queues, webhooks, Slack and EventBridge."""

@@ -1,0 +1,63 @@
+"""The places that results may go to. Only an admin names them."""
+
+import re
+from typing import Literal, Self
+
+from pydantic import BaseModel, ConfigDict, HttpUrl, model_validator
+
+from toolcrib.catalog.target import SecretName
+from toolcrib.errors import Invalid, NotFound
+from toolcrib.ports import Delete, Put, Store
+
+_PARTITION = "destinations"
+# The built-in destinations start with "@", which these cannot.
+_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
+
+
+class Address(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", use_attribute_docstrings=True)
+
+    type: Literal["webhook", "queue"]
+    url: HttpUrl
+    """The webhook's URL, or the SQS queue's."""
+    secret: SecretName | None = None
+    """For a webhook: the name of the secret that holds its `whsec_` signing key."""
+
+    @model_validator(mode="after")
+    def _complete(self) -> Self:
+        if (self.type == "webhook") != (self.secret is not None):
+            raise ValueError("a webhook needs a secret to sign with, and a queue takes none")
+        if self.url.username or self.url.password:
+            raise ValueError("the URL may not hold a user name or password")
+        return self
+
+
+class Destination(Address):
+    name: str
+
+
+class Destinations:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+
+    def get(self, name: str) -> Destination:
+        item = self._store.get(_PARTITION, name) if _NAME.fullmatch(name) else None
+        if item is None:
+            raise NotFound(f"There is no destination named {name!r}. An admin can add it.")
+        return Destination.model_validate_json(item.value)
+
+    def page(self, after: str, limit: int) -> list[Destination]:
+        items = self._store.scan(_PARTITION, after=after, limit=limit)
+        return [Destination.model_validate_json(item.value) for item in items]
+
+    def put(self, name: str, address: Address) -> Destination:
+        if not _NAME.fullmatch(name):
+            raise Invalid("A destination's name is 1 to 64 letters, digits, '_' and '-'.")
+        destination = Destination(name=name, **dict(address))
+        self._store.write([Put(_PARTITION, name, destination.model_dump_json().encode())])
+        return destination
+
+    def delete(self, name: str) -> Destination:
+        destination = self.get(name)
+        self._store.write([Delete(_PARTITION, name)])
+        return destination
