@@ -1,40 +1,133 @@
 """Where a tool runs, and the credentials that go with it."""
 
-from typing import Annotated, Literal
+import re
+from typing import Annotated, Any, Literal
+from urllib.parse import urlsplit
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
 # A reference to a secret. The value itself never enters the catalog.
 SecretName = Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]{1,128}$")]
+# In an MCP server's settings, `${secret:NAME}` stands for that secret's value.
+SECRET_REFERENCE = re.compile(r"\$\{secret:([A-Za-z0-9_-]{1,128})\}")
+# In an HTTP target's URL, `{name}` stands for an argument.
+PLACEHOLDER = re.compile(r"\{([^{}/]+)\}")
+
+# RFC 9110, section 5.
+HeaderName = Annotated[str, Field(pattern=r"^[A-Za-z0-9!#$%&'*+.^_`|~-]+$")]
+HeaderValue = Annotated[str, Field(pattern=r"^[ -~]*$")]
+
+
+def check_url(url: str) -> str:
+    """Raise ValueError unless the URL names one fixed host. No message repeats the URL."""
+    if re.search(r"[\x00-\x1f\x7f\\]", url) or url != url.strip():
+        raise ValueError("a URL cannot hold control characters or backslashes, or end in a space")
+    try:
+        parts = urlsplit(url)
+        if "{" not in parts.netloc:
+            parts.port  # noqa: B018  Reading it checks it.
+    except ValueError:
+        raise ValueError("the URL's host or port is malformed") from None
+    if parts.scheme not in ("http", "https") or not parts.hostname or " " in parts.netloc:
+        raise ValueError("the URL must start with http:// or https:// and a host")
+    if "@" in parts.netloc:
+        raise ValueError("a URL cannot hold credentials: name a secret in `auth` instead")
+    if "{" in parts.netloc or "}" in parts.netloc:
+        raise ValueError("a URL's host cannot hold a placeholder: arguments never choose the host")
+    return url
+
+
+Url = Annotated[str, AfterValidator(check_url)]
+
+
+def _optional(default: Any = None) -> Any:
+    """A field that is written out only when it is set, which keeps plain targets plain."""
+    return Field(default, exclude_if=lambda value: value == default)
 
 
 class _Spec(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
 
 
+class Encoding(_Spec):
+    """How one value is written, in OpenAPI's terms and with its defaults."""
+
+    style: (
+        Literal[
+            "simple",
+            "label",
+            "matrix",
+            "form",
+            "spaceDelimited",
+            "pipeDelimited",
+            "tabDelimited",
+            "deepObject",
+        ]
+        | None
+    ) = _optional()
+    explode: bool | None = _optional()
+    # Write the value as this type, in place of a style.
+    media_type: HeaderValue | None = _optional()
+    # The value is the content of a file.
+    file: bool = _optional(False)
+
+
+class Parameter(Encoding):
+    place: Literal["path", "query", "header", "cookie"]
+    # Its name in the request, if that is not the argument's.
+    name: str | None = _optional()
+    # In a path: words that lead to another operation if the value has them after a slash.
+    routes: tuple[str, ...] = _optional(())
+
+
+class Body(_Spec):
+    media_type: HeaderValue = "application/json"
+    # The argument that is the whole body. Without it, each argument that is left is a field.
+    argument: str | None = _optional()
+    # Whether to send the body even when it has no fields.
+    required: bool = _optional(False)
+    # The argument is bytes, in base64.
+    base64: bool = _optional(False)
+    fields: dict[str, Encoding] = _optional({})
+
+
 class HttpTarget(_Spec):
+    """Arguments that fill no placeholder and are no parameter go to the body.
+
+    Without `body` that is a JSON object, or the query for GET, HEAD and DELETE.
+    """
+
     type: Literal["http"]
-    method: Literal["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"] = "POST"
-    url: str
+    method: Literal["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS", "TRACE"] = "POST"
+    url: Url
+    headers: dict[HeaderName, HeaderValue] = _optional({})
+    parameters: dict[str, Parameter] = _optional({})
+    body: Body | None = _optional()
 
 
-class McpTarget(_Spec):
-    """A tool of an MCP server that is reached over Streamable HTTP."""
+class McpServer(_Spec):
+    """An MCP server that is reached over Streamable HTTP."""
 
     type: Literal["mcp"]
-    url: str
-    tool: str
-    secret_headers: dict[str, SecretName] = {}
+    url: Url
+    headers: dict[HeaderName, HeaderValue] = {}
 
 
-class StdioTarget(_Spec):
-    """A tool of an MCP server that runs as a command. Only the local CLI can register one."""
+class StdioServer(_Spec):
+    """An MCP server that runs as a command. Only the local CLI can register one."""
 
     type: Literal["stdio"]
     command: str
     args: tuple[str, ...] = ()
     cwd: str | None = None
-    secret_env: dict[str, SecretName] = {}
+    env: dict[str, str] = {}
+
+
+class McpTarget(McpServer):
+    tool: str
+
+
+class StdioTarget(StdioServer):
     tool: str
 
 
@@ -51,4 +144,47 @@ class BearerAuth(_Spec):
     secret: SecretName
 
 
-Auth = BearerAuth
+class HeaderAuth(_Spec):
+    type: Literal["header"]
+    name: HeaderName
+    secret: SecretName
+    # What comes before the secret, such as "Bot ".
+    prefix: HeaderValue = _optional("")
+
+
+class QueryAuth(_Spec):
+    type: Literal["query"]
+    name: str = Field(min_length=1)
+    secret: SecretName
+
+
+class BasicAuth(_Spec):
+    """The secret is the password or, without `username`, the whole of `user:password`."""
+
+    type: Literal["basic"]
+    username: str | None = _optional()
+    secret: SecretName
+
+
+class OAuth2Auth(_Spec):
+    """The client credentials grant. The secret is the client's."""
+
+    type: Literal["oauth2"]
+    token_url: Url
+    client_id: str
+    secret: SecretName
+    scopes: tuple[str, ...] = _optional(())
+    audience: str | None = _optional()
+
+
+class SigV4Auth(_Spec):
+    type: Literal["sigv4"]
+    role_arn: str = Field(pattern=r"^arn:[\w-]+:iam::\d{12}:role/\S+$")
+    region: str = Field(pattern=r"^[a-z0-9-]+$")
+    service: str = Field("execute-api", pattern=r"^[a-z0-9-]+$")
+
+
+Auth = Annotated[
+    BearerAuth | HeaderAuth | QueryAuth | BasicAuth | OAuth2Auth | SigV4Auth,
+    Field(discriminator="type"),
+]

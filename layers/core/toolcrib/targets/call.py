@@ -1,10 +1,14 @@
 """What goes into a tool call and what comes out."""
 
 from dataclasses import dataclass
+from urllib.parse import quote
 
 from pydantic import BaseModel, ConfigDict
 
 from toolcrib.catalog.tool import Json
+
+USER_HEADER = "X-Toolcrib-User"
+OUTCOME_UNKNOWN = "Its outcome is unknown: it may have taken effect. Check before you repeat it."
 
 
 @dataclass(frozen=True)
@@ -13,6 +17,15 @@ class CallContext:
     idempotency_key: str
     # The person behind the message, as the caller named them.
     user: str | None = None
+
+    def headers(self) -> dict[str, str]:
+        """Return the context as HTTP headers. Percent-encoding keeps any text inside its header."""
+        values = {"Idempotency-Key": self.idempotency_key, USER_HEADER: self.user}
+        return {
+            name: quote(value, safe="@:/+=,|", errors="replace")
+            for name, value in values.items()
+            if value
+        }
 
 
 class ToolResult(BaseModel):
