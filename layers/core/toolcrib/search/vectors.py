@@ -1,0 +1,124 @@
+"""Tools' vectors: how they are stored, and a process's copy of them.
+
+The store has an item for each tool: the digest of the text that was embedded, then the vector. The
+indexer's cursor says up to which revision of the catalog those items are complete.
+"""
+
+import threading
+from dataclasses import dataclass
+
+import numpy as np
+
+from toolcrib.ports import Backend
+from toolcrib.search.cursors import read_cursor
+from toolcrib.search.embedder import Floats, from_bytes, to_bytes
+from toolcrib.search.index import Index, Mask
+from toolcrib.search.snapshots import ROOT, Arrays, Snapshot
+
+DIGEST_BYTES = 16
+
+# Past this many vectors to fetch, the snapshot is quicker.
+_MANY = 500
+_BLOCK_ROWS = 4096
+
+
+def vectors_kind(tag: str) -> str:
+    """Name the cursor and the snapshot of a model's vectors."""
+    return f"vectors-{tag}"
+
+
+def vectors_partition(tag: str) -> str:
+    return f"{ROOT}/{vectors_kind(tag)}"
+
+
+@dataclass(frozen=True)
+class Table:
+    """A vector for each row of an index. It is zero where there is none."""
+
+    index: Index
+    matrix: Floats
+    # The live rows that wait for the indexer.
+    pending: Mask
+    # Whether any does, which is asked on every search.
+    lags: bool
+
+    def pack(self) -> Arrays:
+        rows = np.flatnonzero(self.index.live & ~self.pending & self.matrix.any(axis=1))
+        digests = b"".join(self.index.columns.digests[row] for row in rows)
+        blocks = np.array_split(rows, len(rows) // _BLOCK_ROWS + 1)
+        return {
+            "digests": np.frombuffer(digests, np.uint8).reshape(-1, DIGEST_BYTES),
+            "vectors": np.concatenate([to_bytes(self.matrix[block]) for block in blocks]),
+        }
+
+
+class Vectors:
+    def __init__(self, backend: Backend, tag: str, dimensions: int) -> None:
+        self._store, self._tag = backend.store, tag
+        self._snapshot = Snapshot(backend, vectors_kind(tag))
+        self._updating = threading.Lock()
+        # It has spare rows, and only zero rows are ever written, so tables can share it.
+        self._buffer: Floats = np.zeros((0, dimensions), np.float32)
+        self._table = Table(Index(), self._buffer, np.zeros(0, bool), lags=False)
+        self._fetched_for = ""
+
+    def of(self, index: Index) -> Table:
+        """Return the table for the index, or for a later one that another thread has brought."""
+        table = self._table
+        if table.index is index and not table.lags:
+            return table
+        with self._updating:
+            table = self._table
+            if table.index.revision > index.revision or table.index is index:
+                index, pending = table.index, table.pending.copy()
+            else:
+                pending, self._fetched_for = self._carry_over(table, index), ""
+            # Were the fetch to fail, the table would still agree with the buffer.
+            self._table = Table(index, self._buffer[: len(pending)], pending.copy(), lags=True)
+            if pending.any():
+                self._fetch(index, pending)
+            self._table = Table(index, self._table.matrix, pending, bool(pending.any()))
+            return self._table
+
+    def _carry_over(self, old: Table, index: Index) -> Mask:
+        """Give the index's rows the vectors that are here already. Return those still without."""
+        size, pending = len(index.names), index.live.copy()
+        kept = len(old.pending) if old.index.lineage is index.lineage else 0
+        if not kept or size > len(self._buffer):
+            self._buffer = np.zeros((size + size // 4, self._buffer.shape[1]), np.float32)
+            self._buffer[:kept] = old.matrix[:kept]
+        pending[:kept] &= old.pending[:kept]
+        before, digests = old.index.columns.digests, index.columns.digests
+        for row in range(kept, size) if old.index.rows else ():
+            was = old.index.rows.get(index.names[row])
+            if was is not None and not old.pending[was] and before[was] == digests[row]:
+                self._buffer[row], pending[row] = old.matrix[was], False
+        return pending
+
+    def _fetch(self, index: Index, pending: Mask) -> None:
+        cursor = read_cursor(self._store, vectors_kind(self._tag))
+        if cursor.version == self._fetched_for:
+            return
+        columns = index.columns
+
+        def due() -> list[int]:
+            rows = np.flatnonzero(pending).tolist()
+            return [row for row in rows if columns.revisions[row] <= cursor.reached]
+
+        cold = not (index.live & ~pending).any()
+        if (cold or len(due()) > _MANY) and (arrays := self._snapshot.load()):
+            places = {digest.tobytes(): place for place, digest in enumerate(arrays["digests"])}
+            rows = [r for r in np.flatnonzero(pending).tolist() if columns.digests[r] in places]
+            for start in range(0, len(rows), _BLOCK_ROWS):
+                block = rows[start : start + _BLOCK_ROWS]
+                found = arrays["vectors"][[places[columns.digests[row]] for row in block]]
+                self._buffer[block], pending[block] = from_bytes(found), False
+        if wanted := {index.names[row]: row for row in due()}:
+            for name, item in self._store.get_many(vectors_partition(self._tag), wanted).items():
+                row = wanted[name]
+                if item.value[:DIGEST_BYTES] == columns.digests[row]:
+                    # A tool that could not be embedded has a digest and nothing more.
+                    if vector := item.value[DIGEST_BYTES:]:
+                        self._buffer[row] = from_bytes(np.frombuffer(vector, np.int8))
+                    pending[row] = False
+        self._fetched_for = cursor.version

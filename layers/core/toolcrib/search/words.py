@@ -1,0 +1,48 @@
+"""BM25 scores, from OpenSearch when it is there and level with the catalog, else from the index."""
+
+import time
+
+import numpy as np
+
+from toolcrib.errors import Unavailable
+from toolcrib.ports import Backend
+from toolcrib.search.cursors import SERVER, Cursor, read_cursor
+from toolcrib.search.embedder import Floats
+from toolcrib.search.index import Index, Scope
+
+# How long a server that failed is left alone, so that searches do not each wait for it.
+_REST_S = 30
+# OpenSearch's `max_result_window`.
+_MAX_HITS = 10_000
+# Enough that a tool beyond them has too weak a word match to change the first results.
+_MIN_HITS = 500
+
+
+class Words:
+    def __init__(self, backend: Backend) -> None:
+        self._server, self._store = backend.word_index, backend.store
+        self._cursor = Cursor()
+        self._rest_until = 0.0
+
+    def scores(self, index: Index, scope: Scope, terms: dict[str, float], depth: int) -> Floats:
+        """Score each row. Beyond the best `depth`, scores may be left at 0."""
+        if self._server and terms and depth <= _MAX_HITS and time.monotonic() >= self._rest_until:
+            if self._cursor.revision < index.revision:
+                self._cursor = read_cursor(self._store, SERVER)
+            if (cursor := self._cursor).revision >= index.revision:
+                try:
+                    limit = max(depth, _MIN_HITS)
+                    hits = self._server.search(cursor.generation, terms, scope.globs, limit)
+                except Unavailable:
+                    self._cursor = read_cursor(self._store, SERVER)
+                    # A rebuild drops the old generation, which is no fault of the server's.
+                    if self._cursor.generation == cursor.generation:
+                        self._rest_until = time.monotonic() + _REST_S
+                else:
+                    known = {index.rows[n]: score for n, score in hits.items() if n in index.rows}
+                    # Some tool has each term, so a short answer means that the server lost data.
+                    if len(known) >= min(limit, max(map(scope.frequency, terms))):
+                        scores = np.zeros(len(index.names), np.float32)
+                        scores[list(known)] = list(known.values())
+                        return scores * scope.mask
+        return scope.bm25(terms)
