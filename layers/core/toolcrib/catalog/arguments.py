@@ -1,0 +1,140 @@
+"""Check a call's arguments against the schema as its author wrote it."""
+
+import re
+import time
+from collections.abc import Iterator
+from fractions import Fraction
+from itertools import islice
+from typing import Any
+
+from toolcrib.catalog.patterns import compile_pattern
+from toolcrib.catalog.repair import rename_keys
+from toolcrib.catalog.schema import upgrade
+from toolcrib.catalog.tool import Json, Tool
+from toolcrib.catalog.values import brief, check_value
+from toolcrib.errors import Invalid
+
+# Processor time. An honest check takes milliseconds; a pattern that backtracks takes for ever.
+MAX_CHECK_S = 1.0
+# Lambda's limit for a request.
+MAX_INPUT_BYTES = 6_000_000
+_MAX_FAULTS = 5
+
+
+def checked_arguments(tool: Tool, input: Any) -> Json:
+    """Return the arguments under their original names, or raise Invalid with what to change."""
+    if not isinstance(input, dict):
+        raise Invalid(f"The arguments must be a JSON object, not {brief(input)}.")
+    check_value(input, "The input", MAX_INPUT_BYTES)
+    names = tool.original.arguments if tool.original else {}
+    for new, old in names.items():
+        if new in input and old in input:
+            raise Invalid(f"{new!r} and {old!r} are the same argument. Give only {new!r}.")
+    arguments: Json = rename_keys(input, names)
+    if faults := find_faults((tool.original or tool).input_schema, arguments):
+        for new, old in names.items():
+            faults = faults.replace(repr(old), repr(new))
+        raise Invalid(f"The arguments do not fit the schema of {tool.name}: {faults}")
+    return arguments
+
+
+def find_faults(schema: Json, value: Json, *, exact: bool = True) -> str:
+    """Say what is wrong with the value, if anything. `exact` reads numbers as decimals."""
+    try:
+        errors = islice(_Check(schema, value, exact).validator.iter_errors(value), _MAX_FAULTS)
+        return "; ".join(map(_explain, errors))
+    except TimeoutError:
+        return f"checking them took over {MAX_CHECK_S:g} s. Try shorter or simpler values"
+    except RecursionError:
+        return "they are nested too deeply to check"
+
+
+class _Keys(str):
+    """A pattern that lists the keys which another matches, and reads as that one in messages."""
+
+    pattern: str
+
+    def __repr__(self) -> str:
+        return repr(self.pattern)
+
+
+class _Check:
+    def __init__(self, given: Json, value: Json, exact: bool) -> None:
+        from jsonschema import Draft202012Validator, validators
+        from referencing import Registry
+
+        schema = upgrade(given)
+        self._follow = Draft202012Validator.VALIDATORS["$ref"]
+        self._deadline = time.thread_time() + MAX_CHECK_S
+        # Three of jsonschema's keywords run these with `re`, which cannot be stopped.
+        if keyed := [node for node in schema.nodes if "patternProperties" in node]:
+            keys = set(_all_keys(value))
+            for node in keyed:
+                node["patternProperties"] = {
+                    self._matching(pattern, keys, place): child
+                    for place, (pattern, child) in enumerate(node["patternProperties"].items())
+                }
+        keywords: Json = {"pattern": self._pattern, "$ref": self._ref}
+        if exact:
+            keywords["multipleOf"] = _multiple_of
+        checker = validators.extend(Draft202012Validator, keywords)  # type: ignore[no-untyped-call]
+        # With a registry of its own, the validator fetches nothing.
+        self.validator = checker(schema.root, registry=Registry())
+
+    def _time_left(self) -> float:
+        if (left := self._deadline - time.thread_time()) <= 0:
+            raise TimeoutError
+        return left
+
+    def _matches(self, pattern: str, text: str) -> bool:
+        found = compile_pattern(pattern).search(text, timeout=self._time_left(), concurrent=True)
+        return found is not None
+
+    def _matching(self, pattern: str, keys: set[str], place: int) -> str:
+        found = "|".join(re.escape(key) + r"\Z" for key in keys if self._matches(pattern, key))
+        listed = _Keys(f"(?#{place})^(?:{found or '(?!)'})")
+        listed.pattern = pattern
+        return listed
+
+    def _pattern(self, validator: Any, pattern: str, value: Any, schema: Json) -> Iterator[Any]:
+        if isinstance(value, str) and not self._matches(pattern, value):
+            yield _error(f"{value!r} does not match the pattern {pattern}")
+
+    def _ref(self, validator: Any, ref: str, value: Any, schema: Json) -> Any:
+        self._time_left()
+        return self._follow(validator, ref, value, schema)
+
+
+def _multiple_of(validator: Any, step: float, value: Any, schema: Json) -> Iterator[Any]:
+    """In binary floating point, 19.99 is no multiple of 0.01."""
+    if validator.is_type(value, "number") and Fraction(str(value)) % Fraction(str(step)):
+        yield _error(f"{value} is not a multiple of {step}")
+
+
+def _error(message: str) -> Exception:
+    from jsonschema import ValidationError
+
+    return ValidationError(message)
+
+
+def _all_keys(value: Any) -> Iterator[str]:
+    if isinstance(value, dict):
+        yield from value
+        value = list(value.values())
+    for child in value if isinstance(value, list) else ():
+        yield from _all_keys(child)
+
+
+def _explain(error: Any) -> str:
+    message: str = error.message
+    if error.context:
+        causes = dict.fromkeys(_explain(cause) for cause in error.context[:_MAX_FAULTS])
+        message = f"none of the allowed forms fits ({', or '.join(causes)})"
+    elif error.validator == "oneOf":
+        message = (
+            f"exactly one of these forms must fit, not several: {brief(error.validator_value, 300)}"
+        )
+    if len(message) > 600:
+        message = f"{message[:200]} … {message[-400:]}"
+    place = "".join(f"[{part!r}]" for part in error.relative_path)
+    return f"at {place}: {message}" if place else message

@@ -1,0 +1,66 @@
+"""Names that Claude accepts, for tools and for their arguments."""
+
+import hashlib
+import re
+import unicodedata
+from collections.abc import Collection, Iterable
+
+from toolcrib.catalog.tool import PLACEHOLDER_TOOL, READ_RESULT_TOOL, SEARCH_TOOL
+
+# Claude's API now takes 128 characters for a tool, but 64 works on every platform and version.
+MAX_NAME = 64
+_TOOL = re.compile(r"[a-zA-Z0-9_-]{1,64}")
+_ARGUMENT = re.compile(r"[a-zA-Z0-9_.-]{1,64}")
+_RESERVED = {SEARCH_TOOL, READ_RESULT_TOOL, PLACEHOLDER_TOOL}
+# Filters such as Twilio's `DateSent<` differ in nothing else.
+_SIGNS = {"<=": "_lte", ">=": "_gte", "!=": "_ne", "<": "_lt", ">": "_gt"}
+
+
+def is_tool_name(name: str) -> bool:
+    return _TOOL.fullmatch(name) is not None and name not in _RESERVED
+
+
+def prefix_of(source: str | None) -> str:
+    return f"{source}__" if source else ""
+
+
+def tool_name(name: str, source: str | None = None) -> str:
+    """Return the name that Claude sees. It depends on nothing else, so it is stable."""
+    prefix = prefix_of(source)
+    if is_tool_name(prefix + name):
+        return prefix + name
+    plain = prefix + _spell(name, "_-")
+    return (
+        plain
+        if name.isascii() and plain != prefix and is_tool_name(plain)
+        else spare_name(name, source)
+    )
+
+
+def spare_name(name: str, source: str | None = None) -> str:
+    """Return a name that no other name shares. The prefix stays whole, as globs rely on it."""
+    return _marked(prefix_of(source) + (_spell(name, "_-") or "tool"), name)
+
+
+def argument_names(names: Collection[str], taken: Iterable[str]) -> dict[str, str]:
+    """Return a new name for each one that Claude refuses."""
+    used, renamed = {*names, *taken}, {}
+    for name in sorted(name for name in names if not _ARGUMENT.fullmatch(name)):
+        new = _spell(re.sub("[<>!]=|[<>]", lambda sign: _SIGNS[sign[0]], name), "_.-")
+        while new in used or not _ARGUMENT.fullmatch(new):
+            new = _marked(new or "argument", name + new)
+        used.add(new)
+        renamed[name] = new
+    return renamed
+
+
+def _spell(name: str, signs: str) -> str:
+    letters = "".join(
+        c for c in unicodedata.normalize("NFKD", name) if not unicodedata.combining(c)
+    )
+    return re.sub(f"[^a-zA-Z0-9{signs}]+", "_", letters).strip("_")
+
+
+def _marked(stem: str, name: str) -> str:
+    mark = hashlib.sha256(name.encode()).hexdigest()[:8]
+    return f"{stem[: MAX_NAME - len(mark) - 1]}_{mark}"

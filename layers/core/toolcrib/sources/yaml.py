@@ -1,0 +1,124 @@
+"""YAML as JSON's values, by the rules of YAML 1.2.
+
+PyYAML's own loader follows 1.1, where `no` is false and `2024-01-01` a date, and it sets no bound
+on aliases. So only its parser is used, which is written in C.
+"""
+
+import re
+from dataclasses import dataclass, field
+from typing import Any
+
+import yaml
+
+from toolcrib.errors import Invalid, TooLarge
+
+_WORDS: dict[str, Any] = {
+    **dict.fromkeys(("", "~", "null", "Null", "NULL")),
+    **dict.fromkeys(("true", "True", "TRUE"), True),
+    **dict.fromkeys(("false", "False", "FALSE"), False),
+}
+_NUMBER = re.compile(
+    r"(?P<decimal>[-+]?[0-9]{1,999})|(?P<based>0x[0-9a-fA-F]{1,999}|0o[0-7]{1,999})"
+    r"|(?P<float>[-+]?(?:\.[0-9]+|[0-9]+(?:\.[0-9]*)?)(?:[eE][-+]?[0-9]+)?)"
+    r"|(?P<special>[-+]?\.(?:inf|Inf|INF|nan|NaN|NAN))"
+)
+_TYPED = {f"tag:yaml.org,2002:{name}" for name in ("int", "float", "bool", "null")}
+
+
+@dataclass(slots=True)
+class _Open:
+    """A collection being read, with the totals at its start."""
+
+    value: Any
+    anchor: str | None = None
+    values: int = 0
+    characters: int = 0
+    key: str | None = None
+    merges: list[Any] = field(default_factory=list)
+
+
+def load_all(text: str, max_values: int, max_characters: int, max_depth: int) -> list[Any]:
+    """Return each document. The limits count an alias as all that it stands for."""
+    stack = [top := _Open([])]
+    anchors: dict[str, tuple[Any, int, int]] = {}
+    values = characters = 0
+    try:
+        for event in yaml.parse(text, Loader=getattr(yaml, "CBaseLoader", yaml.BaseLoader)):
+            kind = type(event)
+            if kind is yaml.ScalarEvent:
+                value = event.value
+                values, characters = values + 1, characters + len(value)
+                # A key is always text, so the status code 200 is "200".
+                is_key = top.key is None and type(top.value) is dict
+                if not is_key and (event.implicit[0] or event.tag in _TYPED):
+                    value = _scalar(value)
+                if event.anchor:
+                    anchors[event.anchor] = (value, 1, len(event.value))
+            elif kind is yaml.MappingStartEvent or kind is yaml.SequenceStartEvent:
+                value = {} if kind is yaml.MappingStartEvent else []
+                stack.append(top := _Open(value, event.anchor, values, characters))
+                values += 1
+                if len(stack) > max_depth + 1:
+                    raise TooLarge(f"The document is nested more than {max_depth} levels deep.")
+                continue
+            elif kind is yaml.MappingEndEvent or kind is yaml.SequenceEndEvent:
+                done, top = stack.pop(), stack[-1]
+                value = _merged(done, event) if done.merges else done.value
+                if done.anchor:
+                    anchors[done.anchor] = (
+                        value,
+                        values - done.values,
+                        characters - done.characters,
+                    )
+            elif kind is yaml.AliasEvent:
+                if event.anchor not in anchors:
+                    raise _fault(event, f"*{event.anchor} has no finished anchor before it")
+                value, more_values, more_characters = anchors[event.anchor]
+                values, characters = values + more_values, characters + more_characters
+            else:
+                continue
+            if values > max_values or characters > max_characters:
+                raise TooLarge(
+                    f"With its aliases written out, the document has over {max_values:,} values "
+                    f"or {max_characters:,} characters."
+                )
+            if type(top.value) is list:
+                top.value.append(value)
+            elif top.key is None:
+                if isinstance(value, dict | list):
+                    raise _fault(event, "a key must be text. Quote values that start with { or [")
+                top.key = str(value)
+            elif top.key == "<<":
+                top.merges += value if type(value) is list else [value]
+                top.key = None
+            else:
+                top.value[top.key], top.key = value, None
+    except yaml.YAMLError as exc:
+        cause = " ".join(str(exc).replace('in "<unicode string>", ', "at ").split())
+        raise Invalid(f"Not valid YAML: {cause}") from None
+    return [document for document in top.value if document is not None]
+
+
+def _scalar(text: str) -> Any:
+    if text in _WORDS:
+        return _WORDS[text]
+    if not (number := _NUMBER.fullmatch(text)):
+        return text
+    if number["decimal"] or number["based"]:
+        return int(text, 10 if number["decimal"] else 0)
+    return float(text.replace(".", "") if number["special"] else text)
+
+
+def _merged(mapping: _Open, event: Any) -> dict[str, Any]:
+    merged: dict[str, Any] = {}
+    for other in mapping.merges:
+        if type(other) is not dict:
+            raise _fault(event, "<< merges only mappings")
+        for key, value in other.items():
+            merged.setdefault(key, value)
+    merged.update(mapping.value)
+    return merged
+
+
+def _fault(event: Any, cause: str) -> Invalid:
+    return Invalid(f"Not valid YAML: at line {event.start_mark.line + 1}, {cause}.")
