@@ -1,0 +1,35 @@
+"""A Lambda function as a tool. The arguments are its event, and what it returns is the result."""
+
+import json
+
+from toolcrib.catalog.target import LambdaTarget
+from toolcrib.catalog.tool import Json
+from toolcrib.ports import Cloud
+from toolcrib.targets.call import CallContext, ToolResult
+
+
+def invoke(
+    cloud: Cloud, target: LambdaTarget, arguments: Json, context: CallContext, timeout_s: float
+) -> ToolResult:
+    custom = {name: value for name, value in vars(context).items() if value}
+    reply, failed = cloud.invoke(target.function, json.dumps(arguments).encode(), timeout_s, custom)
+    text = reply.decode(errors="replace")
+    try:
+        value = json.loads(text)
+    except (ValueError, RecursionError):
+        value = text
+    if failed:
+        return ToolResult.error(
+            f"The function failed: {_cause(value).strip() or 'no reason given'}"
+        )
+    if not isinstance(value, str):
+        # Python's runtime escapes all but ASCII, which would cost Claude several tokens a letter.
+        value = "" if value is None else json.dumps(value, ensure_ascii=False)
+    return ToolResult(content=value.encode(errors="replace").decode().strip() or "(no output)")
+
+
+def _cause(error: object) -> str:
+    """The stack trace stays in the function's own log."""
+    if isinstance(error, dict):
+        return ": ".join(str(error[key]) for key in ("errorType", "errorMessage") if error.get(key))
+    return str(error)

@@ -1,0 +1,35 @@
+"""An old or badly behaved stdio server, which the SDK would not let one write.
+
+Its argument is JSON: `pages` maps each cursor to a result of `tools/list`.
+"""
+
+import json
+import os
+import sys
+
+script = json.loads(sys.argv[1])
+print("Starting up...", flush=True)
+for line in sys.stdin:
+    request = json.loads(line)
+    params = request.get("params", {})
+    match request["method"]:
+        case "initialize" if script.get("modern"):
+            reply = {"error": {"code": -32601, "message": "Method not found"}}
+        case "initialize":
+            info = {"name": "scripted", "version": "1"}
+            version = {"protocolVersion": "2024-11-05"}
+            reply = {"result": {**version, "capabilities": {}, "serverInfo": info}}
+        case "server/discover" if script.get("modern"):
+            reply = {"result": {"supportedVersions": ["2026-07-28"], "capabilities": {}}}
+        case "server/discover":
+            sys.exit("unknown method")
+        case "tools/list":
+            reply = {"result": script["pages"][params.get("cursor", "first")]}
+        case "tools/call" if params["name"] != "hang":
+            pid = {"content": [{"type": "text", "text": str(os.getpid())}]}
+            reply = {"result": script.get("result", pid)}
+        case _:
+            continue
+    if script.get("modern") and "result" in reply:
+        reply["result"] |= {"resultType": "complete", "ttlMs": 0, "cacheScope": "private"}
+    print(json.dumps({"jsonrpc": "2.0", "id": request["id"], **reply}), flush=True)

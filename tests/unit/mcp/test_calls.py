@@ -1,0 +1,315 @@
+import base64
+import gzip
+import io
+import json
+import os
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+from PIL import Image
+
+from tests.standin.blocks import check_block
+from toolcrib.catalog.target import McpServer, StdioServer
+from toolcrib.catalog.tool import Tool
+from toolcrib.errors import ToolcribError
+from toolcrib.targets.call import CallContext
+
+from .workshop import NAMES, OverHttp
+
+HERE = Path(__file__).parent
+WORKSHOP = {"type": "stdio", "command": sys.executable, "args": [str(HERE / "workshop.py")]}
+TOKEN = "correct-horse-battery"
+
+
+def scripted(**script):
+    return {**WORKSHOP, "args": [str(HERE / "scripted.py"), json.dumps(script)]}
+
+
+def at(server, **settings):
+    return {"type": "mcp", "url": server.url, **settings}
+
+
+def picture(format, size=(2, 2)):
+    buffer = io.BytesIO()
+    Image.new("RGB", size).save(buffer, format)
+    return base64.b64encode(buffer.getvalue()).decode()
+
+
+def is_running(pid):
+    try:
+        os.kill(pid, 0)
+    except ProcessLookupError:
+        return False
+    return True
+
+
+@pytest.fixture
+def call(app):
+    def call(server, name, arguments=None, **settings):
+        tool = Tool(name="t", input_schema={}, target={**server, "tool": name}, **settings)
+        return app.targets.call(tool, arguments or {}, CallContext("key-1", "ada"))
+
+    yield call
+    app.targets.close()
+
+
+@pytest.fixture
+def listing(app):
+    def listing(server):
+        kind = McpServer if server["type"] == "mcp" else StdioServer
+        return [tool["name"] for tool in app.targets.list_mcp_tools(kind(**server), None)]
+
+    yield listing
+    app.targets.close()
+
+
+@pytest.fixture(scope="module")
+def web():
+    server = OverHttp()
+    yield server
+    server.stop()
+
+
+@pytest.mark.parametrize("legacy", [False, True])
+@pytest.mark.parametrize("json_response", [False, True])
+def test_every_page_is_listed_and_called_in_both_eras(serve, listing, call, legacy, json_response):
+    server = serve(legacy=legacy, json_response=json_response)
+    assert listing(at(server)) == NAMES
+    assert call(at(server), "add", {"a": 2, "b": 3}).content == "5"
+    assert ("mcp-session-id" in server.requests[-1]["headers"]) == legacy
+
+
+def test_a_stdio_server_keeps_its_state_gets_no_key_of_ours_and_ends_with_us(
+    app, call, listing, monkeypatch
+):
+    monkeypatch.setenv("TOOLCRIB_SECRET_MINE", TOKEN)
+    monkeypatch.setenv("TOOLCRIB_SECRET_OTHER", "not-for-this-server")
+    server = {**WORKSHOP, "env": {"MODE": "quiet", "API_KEY": "${secret:mine}"}}
+
+    with ThreadPoolExecutor(4) as pool:
+        counts = pool.map(lambda _: call(server, "count").content, range(4))
+    assert sorted(counts) == ["1", "2", "3", "4"]
+    assert listing(server) == NAMES
+
+    about = json.loads(call(server, "about").content)
+    assert about["env"]["MODE"] == "quiet"
+    assert "redacted" in about["env"]["API_KEY"].lower()
+    assert not [name for name in about["env"] if name.startswith(("TOOLCRIB", "ANTHROPIC", "AWS"))]
+
+    app.close()
+    assert not is_running(about["pid"])
+
+
+def test_a_server_that_ignores_the_end_of_its_input_still_ends_with_the_process():
+    stubborn = f"import runpy, time; runpy.run_path({str(HERE / 'scripted.py')!r}); time.sleep(60)"
+    program = f"""
+from toolcrib.catalog.target import StdioTarget
+from toolcrib.targets.call import CallContext
+from toolcrib.targets.mcp import McpClients
+target = StdioTarget(type="stdio", command={sys.executable!r}, args=["-c", {stubborn!r}, "{{}}"], tool="t")
+print(McpClients(str, print).call(target, {{}}, CallContext("k"), 30, None).content)
+"""  # noqa: E501
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, check=True)
+    assert not is_running(int(done.stdout))
+    assert done.stderr == b""
+
+
+def test_a_crash_during_a_call_is_reported_and_the_next_call_starts_afresh(call):
+    result = call(WORKSHOP, "crash")
+    assert result.is_error
+    assert "unknown" in result.content
+    assert call(WORKSHOP, "count").content == "1"
+
+
+def test_a_server_that_died_between_calls_is_started_again(call):
+    first = int(call(scripted(), "pid").content)
+    os.kill(first, 9)
+    while is_running(first):
+        time.sleep(0.01)
+    time.sleep(0.1)
+    assert int(call(scripted(), "pid").content) != first
+
+
+def test_a_slow_call_costs_no_state_but_a_stuck_server_is_replaced(call):
+    first = call(scripted(), "pid").content
+    assert "unknown" in call(scripted(), "hang", timeout_seconds=0.05).content
+    assert call(scripted(), "pid").content == first
+    for _ in range(3):
+        call(scripted(), "hang", timeout_seconds=0.05)
+    assert call(scripted(), "pid").content != first
+
+
+def test_a_rotated_secret_reaches_a_new_process(call, monkeypatch):
+    server = {**scripted(), "env": {"KEY": "${secret:key}"}}
+    monkeypatch.setenv("TOOLCRIB_SECRET_KEY", TOKEN)
+    first = call(server, "pid").content
+    monkeypatch.setenv("TOOLCRIB_SECRET_KEY", TOKEN + "-2")
+    assert call(server, "pid").content != first
+
+
+def test_a_stdio_server_without_the_handshake_works(call):
+    assert call(scripted(modern=True), "pid").content.isdigit()
+
+
+def test_a_server_that_cannot_start_says_why_without_its_secret(listing, monkeypatch):
+    with pytest.raises(ToolcribError, match=r"no-such-command.*No such file"):
+        listing({"type": "stdio", "command": "no-such-command"})
+
+    monkeypatch.setenv("TOOLCRIB_SECRET_KEY", TOKEN)
+    args = ["-c", "import sys; sys.exit('bad key ' + sys.argv[1])", "${secret:key}"]
+    with pytest.raises(ToolcribError, match="bad key") as raised:
+        listing({**WORKSHOP, "args": args})
+    assert TOKEN not in str(raised.value)
+
+
+def test_an_empty_cursor_is_a_cursor_and_one_bad_entry_spoils_no_page(listing):
+    pages = {
+        "first": {"tools": [{"name": "a", "inputSchema": {"type": "object"}}], "nextCursor": ""},
+        "": {"tools": [{"name": "b"}, {"name": "c", "inputSchema": {"anyOf": []}}]},
+    }
+    assert listing(scripted(pages=pages)) == ["a", "b", "c"]
+
+
+def test_a_repeated_cursor_ends_the_listing(listing):
+    with pytest.raises(ToolcribError, match="cursor came twice"):
+        listing(scripted(pages={"first": {"tools": [], "nextCursor": "first"}}))
+
+
+def test_a_reply_that_is_not_mcp_is_an_error_result(call):
+    result = call(scripted(result={"content": "oops"}), "t")
+    assert result.is_error
+    assert "not valid MCP" in result.content
+
+
+def test_an_expired_session_is_renewed_and_the_call_runs_once(serve, call):
+    old = serve(legacy=True)
+    call(at(old), "count")
+    old.stop()
+    new = serve(legacy=True, port=old.port)
+    assert call(at(new), "count").content == "1"
+    assert new.calls == ["count"]
+
+
+def test_a_session_refused_with_400_is_renewed_too(serve, call):
+    server = serve(legacy=True)
+    call(at(server), "count")
+    stale = server.requests[-1]["headers"]["mcp-session-id"]
+    refusal = 400, {}, b"Bad Request: No valid session ID provided"
+    server.before = lambda request: request["headers"].get("mcp-session-id") == stale and refusal
+    assert call(at(server), "count").content == "2"
+
+
+@pytest.mark.parametrize(
+    ("status", "outcome"), [(502, "unknown"), (401, "did not run"), (429, "did not run")]
+)
+def test_a_failed_call_is_never_sent_again(serve, call, status, outcome):
+    server = serve()
+    call(at(server), "count")
+    server.requests.clear()
+    server.before = lambda request: (status, {}, b"no")
+    result = call(at(server), "count")
+    assert result.is_error
+    assert f"HTTP {status}" in result.content
+    assert outcome in result.content
+    assert len(server.requests) == 1
+
+
+def test_a_timeout_leaves_the_outcome_unknown(serve, call):
+    server = serve()
+    call(at(server), "count")
+    result = call(at(server), "sleep", {"seconds": 30}, timeout_seconds=0.5)
+    assert result.is_error
+    assert "unknown" in result.content
+    assert server.calls == ["count", "sleep"]
+
+
+def test_a_server_that_is_down_ran_nothing(serve, call):
+    server = serve()
+    server.stop()
+    assert "nothing ran" in call(at(server), "count").content
+
+
+def test_credentials_and_the_user_reach_the_server_and_are_not_echoed(web, call, monkeypatch):
+    monkeypatch.setenv("TOOLCRIB_SECRET_KEY", TOKEN)
+    server = at(web, url=web.url + "?key=${secret:key}", headers={"X-Key": "k ${secret:key}"})
+    result = call(server, "about", auth={"type": "bearer", "secret": "key"})
+
+    request = web.requests[-1]
+    assert request["headers"]["authorization"] == f"Bearer {TOKEN}"
+    assert request["headers"]["x-key"] == f"k {TOKEN}"
+    assert request["query_string"] == f"key={TOKEN}".encode()
+    assert TOKEN not in result.content
+    assert json.loads(result.content)["meta"]["toolcrib/user"] == "ada"
+
+    call(server, "about")
+    assert "authorization" not in web.requests[-1]["headers"]
+
+
+def test_a_redirect_is_followed_only_within_the_origin(serve, web, call):
+    server = serve()
+    moves = {"/old": "/mcp", "/away": web.url}
+    server.before = lambda r: r["path"] in moves and (307, {"location": moves[r["path"]]}, b"")
+    assert call(at(server, url=server.url.replace("/mcp", "/old")), "count").content == "1"
+
+    web.requests.clear()
+    assert call(at(server, url=server.url.replace("/mcp", "/away")), "count").is_error
+    assert web.requests == []
+
+
+def test_an_argument_that_the_server_wants_as_a_header_is_sent_as_one(web, call):
+    result = call(at(web), "regional", {"region": "eu"})
+    assert json.loads(result.content)["headers"]["mcp-param-region"] == "eu"
+    assert web.calls.count("regional") == 1
+
+
+def test_a_reply_past_the_limit_is_refused_even_if_it_comes_compressed(serve, call):
+    server = serve()
+    call(at(server), "count")
+    headers = {"content-type": "application/json", "content-encoding": "gzip"}
+    server.before = lambda request: (200, headers, gzip.compress(b" " * 17_000_000, 1))
+    assert "over 16,000,000 bytes" in call(at(server), "count").content
+
+
+def text(words):
+    return {"type": "text", "text": words}
+
+
+def image(data, media_type="image/png"):
+    return {"type": "image", "data": data, "mimeType": media_type}
+
+
+@pytest.mark.parametrize(
+    ("reply", "expected"),
+    [
+        ({"content": []}, "(no output)"),
+        ({"content": [text(" "), text("a"), text("b")]}, "a\nb"),
+        ({"content": [], "structuredContent": {"reason": "quota"}}, '{"reason": "quota"}'),
+        ({"content": [], "structuredContent": {"reason": "quota"}, "isError": True}, "quota"),
+        ({"content": [text("")], "isError": True}, "no reason"),
+        ({"content": [text("bad"), image(picture("PNG"))], "isError": True}, "image/png"),
+        ({"content": [image(picture("BMP"), "image/bmp")]}, "image/bmp"),
+        ({"content": [image(picture("PNG", (1, 8001)))]}, "image/png"),
+        ({"content": [image("AAAA")]}, "image/png"),
+        ({"content": [image("A")]}, "base64"),
+        ({"content": [{"type": "audio", "data": "AAAA", "mimeType": "audio/wav"}]}, "audio/wav"),
+        ({"content": [{"type": "resource_link", "name": "log", "uri": "a://b"}]}, "log: a://b"),
+        ({"content": [{"type": "resource", "resource": {"uri": "a://b", "text": "hi"}}]}, "hi"),
+    ],
+)
+def test_what_claude_cannot_take_arrives_as_text(web, call, reply, expected):
+    result = call(at(web), "reply", reply)
+    assert expected in result.content
+    assert result.is_error == reply.get("isError", False)
+
+
+@pytest.mark.parametrize("format", ["PNG", "JPEG", "GIF", "WEBP"])
+def test_an_image_arrives_under_its_true_type(web, call, format):
+    item = {**image(picture(format)), "annotations": {"priority": 1}}
+    result = call(at(web), "reply", {"content": [text("Look."), item]})
+    source = {"type": "base64", "media_type": f"image/{format.lower()}", "data": picture(format)}
+    assert result.content == [text("Look."), {"type": "image", "source": source}]
+    check_block({"type": "tool_result", **result.model_dump()}, "user", "result")

@@ -1,0 +1,44 @@
+import json
+
+import pytest
+
+from toolcrib.catalog.target import LambdaTarget
+from toolcrib.targets.call import CallContext, ToolResult
+from toolcrib.targets.function import invoke
+
+
+class Function:
+    def __init__(self, reply, failed=False):
+        self.answer, self.calls = (reply, failed), []
+
+    def invoke(self, function, payload, timeout_s, context):
+        self.calls.append((function, json.loads(payload), context))
+        return self.answer
+
+
+def call(function):
+    target = LambdaTarget(type="lambda", function="refund")
+    return invoke(function, target, {"id": 7}, CallContext("key-1", "ada"), 5)
+
+
+@pytest.mark.parametrize(
+    ("reply", "content"),
+    [
+        (b'"done"', "done"),
+        (b'{"city": "K\\u00f6ln"}', '{"city": "Köln"}'),
+        (b"null", "(no output)"),
+        (b"", "(no output)"),
+        (b"0", "0"),
+        (b"plain", "plain"),
+    ],
+)
+def test_the_arguments_are_the_event_and_the_return_value_is_the_result(reply, content):
+    function = Function(reply)
+    assert call(function) == ToolResult(content=content)
+    assert function.calls == [("refund", {"id": 7}, {"idempotency_key": "key-1", "user": "ada"})]
+
+
+def test_a_functions_error_is_an_error_result_without_its_stack():
+    error = {"errorType": "KeyError", "errorMessage": "'id'", "stackTrace": ["/var/task/app.py"]}
+    result = call(Function(json.dumps(error).encode(), failed=True))
+    assert result == ToolResult.error("The function failed: KeyError: 'id'")
