@@ -76,6 +76,8 @@ class Parameter(Encoding):
     place: Literal["path", "query", "header", "cookie"]
     # Its name in the request, if that is not the argument's.
     name: str | None = _optional()
+    # In a path: the value spans steps, so its slashes are not encoded.
+    slashes: bool = _optional(False)
     # In a path: words that lead to another operation if the value has them after a slash.
     routes: tuple[str, ...] = _optional(())
 

@@ -1,0 +1,164 @@
+"""Turns a tool's `auth` into credentials on a request."""
+
+import base64
+import json
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import assert_never
+from urllib.parse import quote, quote_plus, unquote_plus
+
+import httpx2
+
+from toolcrib.catalog.target import (
+    Auth,
+    BasicAuth,
+    BearerAuth,
+    HeaderAuth,
+    OAuth2Auth,
+    QueryAuth,
+    SigV4Auth,
+)
+from toolcrib.errors import Invalid, Unavailable
+from toolcrib.ports import Cloud, Secrets
+from toolcrib.targets.download import Download, download
+from toolcrib.targets.redaction import Redactor
+
+# Adds credentials to a request. The flag asks for fresh ones, after a 401.
+Authorize = Callable[[httpx2.Request, bool], None]
+
+TOKEN_TIMEOUT_S = 20
+# `expires_in` is optional (RFC 6749, section 5.1).
+DEFAULT_TOKEN_LIFE_S = 300
+# A token is renewed this long before it ends, so that it does not end on the way.
+TOKEN_MARGIN_S = 60
+
+
+@dataclass
+class _Token:
+    lock: threading.Lock = field(default_factory=threading.Lock)
+    value: str = ""
+    renew_at: float = 0
+
+
+class Credentials:
+    """Everything that it hands out is recorded for redaction first."""
+
+    def __init__(
+        self,
+        secrets: Secrets,
+        cloud: Cloud,
+        clock: Callable[[], float],
+        redactor: Redactor,
+        client: Callable[[], httpx2.Client],
+    ) -> None:
+        self._secrets = secrets
+        self._cloud = cloud
+        self._clock = clock
+        self._redactor = redactor
+        self._client = client
+        self._tokens: dict[OAuth2Auth, _Token] = {}
+
+    def secret(self, name: str, fresh: bool = False) -> str:
+        # A secret that was read from a file tends to end in a line break.
+        return self._redactor.remember(self._secrets.get(name, fresh=fresh).strip())
+
+    def authorize(self, auth: Auth, request: httpx2.Request, fresh: bool) -> None:
+        match auth:
+            case BearerAuth():
+                _set(request, "Authorization", f"Bearer {self.secret(auth.secret, fresh)}")
+            case HeaderAuth():
+                _set(request, auth.name, auth.prefix + self.secret(auth.secret, fresh))
+            case QueryAuth():
+                # Not `copy_set_param`, which would encode the other parameters anew.
+                pairs = request.url.query.decode().split("&")
+                pairs = [p for p in pairs if p and unquote_plus(p.partition("=")[0]) != auth.name]
+                pairs.append(f"{quote(auth.name)}={quote(self.secret(auth.secret, fresh), '')}")
+                request.url = request.url.copy_with(query="&".join(pairs).encode())
+            case BasicAuth():
+                pair = self.secret(auth.secret, fresh)
+                if auth.username is not None:
+                    pair = f"{auth.username}:{pair}"
+                _set(request, "Authorization", self._basic(pair if ":" in pair else f"{pair}:"))
+            case OAuth2Auth():
+                _set(request, "Authorization", f"Bearer {self._token(auth, request, fresh)}")
+            case SigV4Auth():
+                self._sign(auth, request)
+            case _:
+                assert_never(auth)
+
+    def _basic(self, pair: str) -> str:
+        return f"Basic {self._redactor.remember(base64.b64encode(pair.encode()).decode())}"
+
+    def _sign(self, auth: SigV4Auth, request: httpx2.Request) -> None:
+        signed = self._cloud.sign(
+            request.method,
+            str(request.url),
+            {k: v for k, v in request.headers.items() if k in ("host", "content-type")},
+            request.content,
+            role_arn=auth.role_arn,
+            service=auth.service,
+            region=auth.region,
+        )
+        request.headers.update(signed)
+        self._redactor.remember(request.headers.get("X-Amz-Security-Token", ""))
+
+    def _token(self, auth: OAuth2Auth, request: httpx2.Request, fresh: bool) -> str:
+        token = self._tokens.setdefault(auth, _Token())
+        with token.lock:
+            # When many calls are refused at once, only the first one fetches a token.
+            sent = request.headers.get("Authorization")
+            refused = fresh and sent in (None, f"Bearer {token.value}")
+            if refused or self._clock() >= token.renew_at:
+                token.renew_at = 0
+                token.value, life_s = self._fetch_token(auth)
+                token.renew_at = self._clock() + max(life_s - TOKEN_MARGIN_S, life_s / 2)
+            return self._redactor.remember(token.value)
+
+    def _fetch_token(self, auth: OAuth2Auth) -> tuple[str, float]:
+        secret = self.secret(auth.secret, fresh=True)
+        form = {"grant_type": "client_credentials", "scope": " ".join(auth.scopes)}
+        form = {k: v for k, v in {**form, "audience": auth.audience}.items() if v}
+        basic = self._basic(f"{quote_plus(auth.client_id)}:{quote_plus(secret)}")
+        reply = self._post(auth, form, {"Authorization": basic})
+        # RFC 6749 has every server take Basic, but many read only the body.
+        if reply.response.status_code in (400, 401, 403, 422):
+            reply = self._post(auth, {**form, "client_id": auth.client_id, "client_secret": secret})
+        try:
+            answer = dict(json.loads(reply.body))
+            life_s = float(answer.get("expires_in") or DEFAULT_TOKEN_LIFE_S)
+        except (ValueError, TypeError):
+            answer, life_s = {}, 0
+        token = answer.get("access_token")
+        if reply.response.is_success and token and isinstance(token, str):
+            return token, life_s
+        # Only the error's code is shown: the rest might hold a token that nothing would redact.
+        raise Unavailable(
+            f"The token endpoint gave no access token: HTTP {reply.response.status_code} "
+            f"{answer.get('error', '')}".rstrip()
+            + f". Check the client id and the secret {auth.secret!r}. The tool was not called."
+        )
+
+    def _post(
+        self, auth: OAuth2Auth, form: dict[str, str], headers: dict[str, str] | None = None
+    ) -> Download:
+        headers = {"Accept": "application/json", **(headers or {})}
+        request = self._client().build_request("POST", auth.token_url, data=form, headers=headers)
+        try:
+            return download(self._client(), request, time.monotonic() + TOKEN_TIMEOUT_S)
+        except httpx2.HTTPError as exc:
+            raise Unavailable(
+                f"The token endpoint did not answer ({exc}). The tool was not called."
+            ) from None
+
+
+def _set(request: httpx2.Request, name: str, value: str) -> None:
+    if not (value.isascii() and value.isprintable()):
+        raise Invalid(f"The secret for the {name} header holds characters that a header cannot.")
+    # Where arguments have set cookies too, the credential's comes first and so wins.
+    if name.lower() == "cookie":
+        own = value.partition("=")[0]
+        cookies = request.headers.get(name, "").split("; ")
+        value = "; ".join([value, *(c for c in cookies if c and c.partition("=")[0] != own)])
+    request.headers[name] = value

@@ -1,0 +1,115 @@
+"""Calls a tool over HTTP."""
+
+import httpx2
+
+from toolcrib.catalog.tool import Tool
+from toolcrib.targets import styles
+from toolcrib.targets.call import OUTCOME_UNKNOWN, ToolResult
+from toolcrib.targets.content import media_block
+from toolcrib.targets.credentials import Authorize
+from toolcrib.targets.download import MAX_DOWNLOAD_BYTES, Download, download
+from toolcrib.targets.redaction import Redactor
+
+MAX_REDIRECTS = 5
+# A download may stop in the middle of a secret, where it is not recognised. None is this long.
+CUT_MARGIN_CHARS = 16_384
+_NOT_SENT = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.PoolTimeout, httpx2.ProxyError)
+_TEXT_TYPES = ("json", "xml", "yaml", "javascript", "urlencoded")
+
+
+def send(
+    client: httpx2.Client,
+    tool: Tool,
+    request: httpx2.Request,
+    authorize: Authorize | None,
+    redactor: Redactor,
+    deadline: float,
+) -> ToolResult:
+    """Send the request. It goes again only where the server says that it did not take it."""
+    doubt = "" if tool.read_only else f" {OUTCOME_UNKNOWN}"
+    redirects = 0
+    try:
+        if authorize:
+            authorize(request, False)
+        reply = download(client, request, deadline)
+        if authorize and reply.response.status_code == 401 and _renewed(request, authorize):
+            reply = download(client, request, deadline)
+        while redirects < MAX_REDIRECTS and (onward := _redirected(reply.response)):
+            redirects += 1
+            if authorize:
+                authorize(onward, False)
+            reply = download(client, onward, deadline)
+    except httpx2.HTTPError as exc:
+        cause = str(exc).rstrip(".") or type(exc).__name__
+        if isinstance(exc, _NOT_SENT) and not redirects:
+            return ToolResult.error(
+                f"Could not connect to {request.url.host} ({cause}). Nothing was sent."
+            )
+        if isinstance(exc, httpx2.TimeoutException):
+            return timed_out(tool)
+        return ToolResult.error(f"The connection to {request.url.host} broke ({cause}).{doubt}")
+    return _result(reply, redactor, doubt)
+
+
+def timed_out(tool: Tool) -> ToolResult:
+    message = f"The call timed out after {tool.timeout_seconds:g} s."
+    return ToolResult.error(message if tool.read_only else f"{message} {OUTCOME_UNKNOWN}")
+
+
+def _renewed(request: httpx2.Request, authorize: Authorize) -> bool:
+    """Put fresh credentials on the request, and say whether they differ from the refused ones."""
+    before = request.url, dict(request.headers)
+    authorize(request, True)
+    return before != (request.url, dict(request.headers))
+
+
+def _redirected(response: httpx2.Response) -> httpx2.Request | None:
+    request, onward = response.request, response.next_request
+    if not onward or not onward.url.host or onward.url.origin != request.url.origin:
+        return None
+    # A 301 or 302 does not say whether a write was done, and a GET in its place would hide that.
+    if response.status_code in (301, 302) and request.method not in ("GET", "HEAD"):
+        return None
+    if "Cookie" in request.headers:
+        onward.headers["Cookie"] = request.headers["Cookie"]
+    onward.url = onward.url.copy_with(userinfo=b"")
+    onward.read()
+    return onward
+
+
+def _result(reply: Download, redactor: Redactor, doubt: str) -> ToolResult:
+    response = reply.response
+    status = f"HTTP {response.status_code} {response.reason_phrase}".rstrip()
+    media_type = styles.essence(response.headers.get("Content-Type", ""))
+    text = _text(reply, media_type)
+    if reply.cut:
+        start = redactor.text(text or "")[:-CUT_MARGIN_CHARS]
+        limit = f"{MAX_DOWNLOAD_BYTES // 2**20} MB"
+        text = f"[The reply is larger than {limit}, where the download stopped.]\n{start}"
+
+    if response.is_success:
+        if text is None:
+            return ToolResult(content=[media_block(reply.body, media_type)])
+        return ToolResult(content=text if text.strip() else f"{status}. The reply has no content.")
+    if response.has_redirect_location:
+        status += f", to {response.headers['Location']}. The redirect was not followed.{doubt}"
+    elif response.status_code in (502, 504) and doubt:
+        status += f", from a gateway that lost touch with the tool.{doubt}"
+    elif "Retry-After" in response.headers:
+        status += f" (Retry-After: {response.headers['Retry-After']})"
+    return ToolResult.error(f"{status}\n{text or ''}".rstrip())
+
+
+def _text(reply: Download, media_type: str) -> str | None:
+    """Return the body as text, or None if it is not text."""
+    # Office files are zip archives with "xml" in the middle of their type.
+    declared = media_type.startswith("text/") or media_type.endswith(_TEXT_TYPES)
+    if not declared and (b"\0" in reply.body or reply.body.startswith(b"%PDF-")):
+        return None
+    try:
+        text = reply.body.decode(
+            reply.response.encoding or "utf-8", "replace" if declared or reply.cut else "strict"
+        )
+    except (UnicodeError, LookupError):
+        return None
+    return text.removeprefix("\ufeff")

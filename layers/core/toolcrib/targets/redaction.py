@@ -1,0 +1,115 @@
+"""Keeps secrets out of results, errors and logs, however a tool writes them back."""
+
+import base64
+import html
+import logging
+import re
+import threading
+import weakref
+from typing import Any
+
+from toolcrib.catalog.tool import Json
+from toolcrib.targets.call import ToolResult
+
+REDACTED = "[redacted]"
+# Anything shorter guards nothing, and would be found all over ordinary text.
+MIN_SECRET_CHARS = 4
+# Access tokens keep coming. A secret that is in use is recorded again by every call.
+MAX_REMEMBERED = 512
+# These log each URL, and at DEBUG each reply's headers.
+_LOGGERS = ("httpx2", "httpcore2.http11", "httpcore2.http2", "httpcore2.connection")
+
+
+class Redactor:
+    """Remembers each secret that is handed out, and removes it from text. Thread-safe."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._patterns: dict[str, list[re.Pattern[str]]] = {}
+        self._log_filter = _LogFilter(self)
+        for logger in map(logging.getLogger, _LOGGERS):
+            logger.addFilter(self._log_filter)
+            weakref.finalize(self, logger.removeFilter, self._log_filter)
+
+    def remember(self, secret: str) -> str:
+        """Record a secret and return it."""
+        # A secret such as "Bearer abc" or "user:abc" may come back without its first part.
+        for part in {secret, re.sub(r"^(?:[A-Za-z]+ |[^:]*:)(?=.{8})", "", secret)}:
+            if len(part) >= MIN_SECRET_CHARS:
+                with self._lock:
+                    self._patterns[part] = self._patterns.pop(part, []) or _patterns(part)
+                    if len(self._patterns) > MAX_REMEMBERED:
+                        del self._patterns[next(iter(self._patterns))]
+        return secret
+
+    def text(self, text: str) -> str:
+        with self._lock:
+            patterns = [pattern for each in self._patterns.values() for pattern in each]
+        # All are found before any is replaced, since one secret may overlap another.
+        spans = sorted(match.span() for pattern in patterns for match in pattern.finditer(text))
+        kept, at = [], 0
+        for start, end in spans:
+            if start >= at:
+                kept += [text[at:start], REDACTED]
+            at = max(at, end)
+        return "".join(kept) + text[at:]
+
+    def value(self, value: Any) -> Any:
+        """Redact every string in a JSON value."""
+        if isinstance(value, dict):
+            return {self.value(key): self.value(each) for key, each in value.items()}
+        if isinstance(value, list):
+            return [self.value(each) for each in value]
+        return self.text(value) if isinstance(value, str) else value
+
+    def result(self, result: ToolResult) -> ToolResult:
+        if isinstance(result.content, str):
+            return result.model_copy(update={"content": self.text(result.content)})
+        return result.model_copy(update={"content": [self._block(b) for b in result.content]})
+
+    def _block(self, block: Json) -> Json:
+        if block["type"] == "text":
+            return {**block, "text": self.text(block["text"])}
+        if self.value(block.get("source")) == block.get("source"):
+            return block
+        return {"type": "text", "text": f"[The {block['type']} held a secret and was left out.]"}
+
+
+class _LogFilter(logging.Filter):
+    def __init__(self, redactor: Redactor) -> None:
+        self._redactor = weakref.ref(redactor)
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        if redactor := self._redactor():
+            record.msg, record.args = redactor.text(record.getMessage()), ()
+        return True
+
+
+def _patterns(secret: str) -> list[re.Pattern[str]]:
+    data = secret.encode(errors="replace")
+    forms = {secret}
+    # Inside longer base64 a secret starts at one of three offsets, and shares its edge characters.
+    for offset in range(3):
+        encoded = base64.b64encode(bytes(offset) + data).decode()
+        core = encoded[(0, 2, 3)[offset] : (offset + len(data)) * 4 // 3]
+        if len(core) >= 8:
+            forms |= {core, core.replace("+", "-").replace("/", "_")}
+    return [re.compile("".join(map(_spellings, form))) for form in forms]
+
+
+def _spellings(char: str) -> str:
+    """Match a character as it is, or escaped for a URL, JSON or HTML. Encoders mix these freely."""
+    if char.isascii() and char.isalnum():
+        return char
+    utf8, utf16 = char.encode(errors="replace"), char.encode("utf-16-be", "replace").hex()
+    escapes = [
+        "".join(f"%(?:25){{0,2}}{byte:02x}" for byte in utf8),
+        "".join(rf"\\{{1,4}}u{utf16[at : at + 4]}" for at in range(0, len(utf16), 4)),
+        f"&#(?:0{{0,3}}{ord(char)}|x0{{0,3}}{ord(char):x});",
+    ]
+    # A server may read a header's UTF-8 as Latin-1, and a query's "+" as a space.
+    others = {html.escape(char), utf8.decode("latin-1"), {" ": "+", "+": " "}.get(char, char)}
+    letter = {"\n": "n", "\r": "r", "\t": "t"}.get(char, char)
+    escapes.append(rf"\\{{1,7}}{re.escape(letter)}")
+    literal = sorted(map(re.escape, others | {char}), key=len, reverse=True)
+    return f"(?:(?i:{'|'.join(escapes)})|{'|'.join(literal)})"

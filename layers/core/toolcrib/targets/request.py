@@ -1,0 +1,114 @@
+"""Puts each argument where the target says, and nowhere else."""
+
+import re
+from typing import Any
+from urllib.parse import parse_qsl, quote, unquote
+
+import httpx2
+
+from toolcrib.catalog.target import PLACEHOLDER, Body, HttpTarget, Parameter
+from toolcrib.catalog.tool import Json
+from toolcrib.errors import Invalid
+from toolcrib.targets import styles
+from toolcrib.targets.bodies import encode_body
+from toolcrib.targets.call import USER_HEADER, CallContext
+
+# These route or frame a request, or say who makes it, so no argument may set them.
+RESERVED_HEADERS = frozenset(
+    {
+        *("host", "content-length", "content-type", "transfer-encoding", "connection", "upgrade"),
+        *("te", "trailer", "expect", "authorization", "proxy-authorization", "cookie"),
+        *("accept-encoding", "idempotency-key", USER_HEADER.lower()),
+        *("x-http-method", "x-http-method-override", "x-method-override"),
+    }
+)
+_QUERY_METHODS = ("GET", "HEAD", "DELETE")
+_IN_PATH, _IN_QUERY = Parameter(place="path"), Parameter(place="query")
+
+
+def build_request(
+    client: httpx2.Client, target: HttpTarget, arguments: Json, context: CallContext
+) -> httpx2.Request:
+    """Raises Invalid for an argument that cannot be sent."""
+    path, _, query = target.url.partition("#")[0].partition("?")
+    fixed = {key for key, _ in parse_qsl(query, keep_blank_values=True)}
+    used = set(PLACEHOLDER.findall(f"{path}?{query}"))
+    path = "/".join(_fill_segment(segment, target, arguments) for segment in path.split("/"))
+    queries = [_fill_query(pair, arguments) for pair in query.split("&")]
+
+    body = target.body or (None if target.method in _QUERY_METHODS else Body(required=True))
+    headers = httpx2.Headers(target.headers, encoding="utf-8")
+    cookies: list[str] = []
+    fields: Json = {}
+    for argument, value in arguments.items():
+        how = target.parameters.get(argument, None if body else _IN_QUERY)
+        if argument in used or (how and value is None):
+            continue
+        if how is None:
+            fields[argument] = value
+            continue
+        name = how.name or argument
+        if how.place == "header":
+            headers[name] = _header(name, value, how)
+        elif how.place == "cookie":
+            cookies += map("=".join, styles.pairs(name, value, how, _escape_cookie))
+        else:
+            for key, text in styles.pairs(name, value, how):
+                if unquote(key) in fixed:
+                    raise Invalid(f"{unquote(key)!r} is fixed by the tool and cannot be given.")
+                queries.append(f"{key}={text}")
+
+    if cookies:
+        headers["Cookie"] = "; ".join(cookies)
+    content = None
+    if body and (encoded := encode_body(body, fields)):
+        headers["Content-Type"], content = encoded
+    headers.update(context.headers())
+    query = "&".join(filter(None, queries))
+    url = f"{path}?{query}" if query else path
+    return client.build_request(target.method, url, headers=headers, content=content)
+
+
+def _fill_segment(segment: str, target: HttpTarget, arguments: Json) -> str:
+    def fill(match: re.Match[str]) -> str:
+        argument = match[1]
+        how, value = target.parameters.get(argument, _IN_PATH), arguments.get(argument)
+        text = styles.single(how.name or argument, value, how)
+        steps = _steps(text)
+        if value in (None, "", [], {}) or not "".join(steps).strip():
+            raise Invalid(f"{argument!r} is part of the URL's path and cannot be empty or missing.")
+        if not {step.lower() for step in steps[1:]}.isdisjoint(how.routes):
+            raise Invalid(f"{argument!r} would lead to another operation's path.")
+        return text.replace("%2F", "/").strip("/") if how.slashes else text
+
+    filled, count = PLACEHOLDER.subn(fill, segment)
+    if count and any(re.fullmatch(r"\.\.?(;.*)?", step.strip()) for step in _steps(filled)):
+        names = " and ".join(map(repr, PLACEHOLDER.findall(segment)))
+        raise Invalid(f"{names} cannot hold '.' or '..' as a step: that would leave the path.")
+    return filled
+
+
+def _steps(text: str) -> list[str]:
+    """Split as a server might that decodes before it routes, behind a proxy that does so too."""
+    return re.split(r"[/\\]", unquote(unquote(unquote(text))))
+
+
+def _fill_query(pair: str, arguments: Json) -> str:
+    """A pair whose argument is not given is left out."""
+    if any(arguments.get(name) is None for name in PLACEHOLDER.findall(pair)):
+        return ""
+    return PLACEHOLDER.sub(lambda match: styles.single("", arguments[match[1]], _IN_PATH), pair)
+
+
+def _header(name: str, value: Any, how: Parameter) -> str:
+    if name.lower() in RESERVED_HEADERS:
+        raise Invalid(f"An argument cannot set the {name} header.")
+    text = styles.single(name, value, how, str)
+    if re.search(r"[\x00-\x08\x0a-\x1f\x7f]", text):
+        raise Invalid(f"{name!r} is a header and cannot hold line breaks or control characters.")
+    return text.strip(" \t")
+
+
+def _escape_cookie(text: str) -> str:
+    # Few servers decode cookies, so whatever RFC 6265 allows stays as it is.
+    return quote(text, safe="!#$%&'()*+/:<=>?@[]^`{|}")

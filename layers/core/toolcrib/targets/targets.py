@@ -1,0 +1,144 @@
+"""Runs a tool wherever its target says."""
+
+from __future__ import annotations
+
+import logging
+import threading
+import time
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING, assert_never
+
+import httpx2
+
+from toolcrib.catalog.target import (
+    Auth,
+    HttpTarget,
+    LambdaTarget,
+    McpServer,
+    McpTarget,
+    StdioServer,
+    StdioTarget,
+)
+from toolcrib.catalog.tool import Json, Tool
+from toolcrib.errors import Invalid, ToolcribError
+from toolcrib.ports import Cloud, Secrets
+from toolcrib.targets import http
+from toolcrib.targets.call import OUTCOME_UNKNOWN, CallContext, ToolResult
+from toolcrib.targets.credentials import Credentials
+from toolcrib.targets.download import new_client
+from toolcrib.targets.redaction import Redactor
+from toolcrib.targets.request import build_request
+
+if TYPE_CHECKING:
+    from toolcrib.targets.mcp import McpClients
+
+logger = logging.getLogger(__name__)
+
+# Time for a target to report its own timeout, which says more than ours.
+GRACE_S = 0.75
+
+
+class Targets:
+    """Thread-safe. Nothing that it returns or raises holds a secret."""
+
+    def __init__(
+        self, secrets: Secrets, cloud: Cloud, clock: Callable[[], float] = time.time
+    ) -> None:
+        self._cloud = cloud
+        self._redactor = Redactor()
+        self._credentials = Credentials(secrets, cloud, clock, self._redactor, self._http)
+        self._lock = threading.Lock()
+        self._http_client: httpx2.Client | None = None
+        self._mcp_clients: McpClients | None = None
+
+    def call(self, tool: Tool, arguments: Json, context: CallContext) -> ToolResult:
+        """Run the tool once, with its original argument names. Any failure is an error result."""
+        deadline = time.monotonic() + tool.timeout_seconds
+        results: list[ToolResult] = []
+        # Socket timeouts don't cover a name lookup or a server that drips its headers.
+        worker = threading.Thread(
+            target=lambda: results.append(self._attempt(tool, arguments, context, deadline)),
+            name=f"call {tool.name}",
+            daemon=True,
+        )
+        worker.start()
+        worker.join(tool.timeout_seconds + GRACE_S)
+        return self._redactor.result(results[0]) if results else http.timed_out(tool)
+
+    def list_mcp_tools(self, server: McpServer | StdioServer, auth: Auth | None) -> list[Json]:
+        try:
+            tools = self._mcp().list_tools(server, auth)
+        except ToolcribError as exc:
+            raise type(exc)(self.redact(str(exc))) from None
+        return [self._redactor.value(tool) for tool in tools]
+
+    def redact(self, text: str) -> str:
+        """Remove every secret that a call in this process has used."""
+        return self._redactor.text(text)
+
+    def close(self) -> None:
+        with self._lock:
+            clients = self._http_client, self._mcp_clients
+            self._http_client = self._mcp_clients = None
+        for client in clients:
+            if client is not None:
+                client.close()
+
+    def _attempt(
+        self, tool: Tool, arguments: Json, context: CallContext, deadline: float
+    ) -> ToolResult:
+        try:
+            return self._dispatch(tool, arguments, context, deadline)
+        except ToolcribError as exc:
+            return ToolResult.error(str(exc))
+        except Exception as exc:  # noqa: BLE001
+            # No traceback and no message: either could hold a secret or an argument.
+            logger.error("Tool call failed", extra={"tool": tool.name, "error": type(exc).__name__})
+            doubt = "" if tool.read_only else f" {OUTCOME_UNKNOWN}"
+            return ToolResult.error(f"The call failed ({type(exc).__name__}: {exc}).{doubt}")
+
+    def _dispatch(
+        self, tool: Tool, arguments: Json, context: CallContext, deadline: float
+    ) -> ToolResult:
+        match tool.target:
+            case HttpTarget():
+                try:
+                    request = build_request(self._http(), tool.target, arguments, context)
+                except (ValueError, httpx2.InvalidURL) as exc:
+                    raise Invalid(f"These arguments cannot be sent: {exc}") from None
+                authorize = partial(self._credentials.authorize, tool.auth) if tool.auth else None
+                return http.send(self._http(), tool, request, authorize, self._redactor, deadline)
+            case McpTarget() | StdioTarget():
+                clients = self._mcp()
+                return clients.call(tool.target, arguments, context, _left_s(deadline), tool.auth)
+            case LambdaTarget():
+                from toolcrib.targets.function import invoke
+
+                return invoke(self._cloud, tool.target, arguments, context, _left_s(deadline))
+            case None:
+                raise Invalid(f"The tool {tool.name!r} has no target: its caller runs it.")
+            case _:
+                assert_never(tool.target)
+
+    def _http(self) -> httpx2.Client:
+        with self._lock:
+            self._http_client = self._http_client or new_client()
+            return self._http_client
+
+    def _mcp(self) -> McpClients:
+        from toolcrib.targets.mcp import McpClients  # The SDK takes a second to import.
+
+        with self._lock:
+            self._mcp_clients = self._mcp_clients or McpClients(
+                self._credentials.secret, self._credentials.authorize
+            )
+            return self._mcp_clients
+
+
+def _left_s(deadline: float) -> float:
+    """Nothing may start once the caller has been told that the time is up."""
+    left_s = deadline - time.monotonic()
+    if left_s <= 0:
+        raise ToolcribError("The call timed out before it could start. Nothing was sent.")
+    return left_s
