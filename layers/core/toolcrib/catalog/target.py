@@ -78,7 +78,8 @@ class Parameter(Encoding):
     name: str | None = _optional()
     # In a path: the value spans steps, so its slashes are not encoded.
     slashes: bool = _optional(False)
-    # In a path: words that lead to another operation if the value has them after a slash.
+    # In a path: what would lead to another operation. "me" is a whole value, "/keys" a step
+    # after a slash, and "/*" any such step.
     routes: tuple[str, ...] = _optional(())
 
 
@@ -88,8 +89,8 @@ class Body(_Spec):
     argument: str | None = _optional()
     # Whether to send the body even when it has no fields.
     required: bool = _optional(False)
-    # The argument is bytes, in base64.
-    base64: bool = _optional(False)
+    # The argument is sent as it is, or is bytes in base64.
+    raw: Literal["text", "base64"] | None = _optional()
     fields: dict[str, Encoding] = _optional({})
 
 

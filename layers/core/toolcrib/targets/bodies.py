@@ -34,9 +34,9 @@ def encode_body(body: Body, fields: Json) -> tuple[str, bytes] | None:
         return None
 
     kind = styles.essence(body.media_type)
-    if body.base64:
+    if body.raw == "base64":
         return body.media_type, _decode(body.argument, value)
-    if styles.is_json(kind):
+    if styles.is_json(kind) and not body.raw:
         return body.media_type, styles.to_json(value).encode()
     if kind not in (FORM, MULTIPART) or not isinstance(value, dict):
         return body.media_type, styles.to_text(value).encode()

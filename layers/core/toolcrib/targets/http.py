@@ -13,8 +13,8 @@ from toolcrib.targets.redaction import Redactor
 MAX_REDIRECTS = 5
 # A download may stop in the middle of a secret, where it is not recognised. None is this long.
 CUT_MARGIN_CHARS = 16_384
+_HEAD_HEADERS = ("Content-Type", "Content-Length", "Last-Modified", "ETag")
 _NOT_SENT = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.PoolTimeout, httpx2.ProxyError)
-_TEXT_TYPES = ("json", "xml", "yaml", "javascript", "urlencoded")
 
 
 def send(
@@ -90,7 +90,11 @@ def _result(reply: Download, redactor: Redactor, doubt: str) -> ToolResult:
     if response.is_success:
         if text is None:
             return ToolResult(content=[media_block(reply.body, media_type)])
-        return ToolResult(content=text if text.strip() else f"{status}. The reply has no content.")
+        if not text.strip():
+            shown = _HEAD_HEADERS if response.request.method == "HEAD" else ("Location",)
+            lines = [f"{name}: {value}" for name in shown if (value := response.headers.get(name))]
+            text = "\n".join([f"{status}. The reply has no content.", *lines])
+        return ToolResult(content=text)
     if response.has_redirect_location:
         status += f", to {response.headers['Location']}. The redirect was not followed.{doubt}"
     elif response.status_code in (502, 504) and doubt:
@@ -102,8 +106,7 @@ def _result(reply: Download, redactor: Redactor, doubt: str) -> ToolResult:
 
 def _text(reply: Download, media_type: str) -> str | None:
     """Return the body as text, or None if it is not text."""
-    # Office files are zip archives with "xml" in the middle of their type.
-    declared = media_type.startswith("text/") or media_type.endswith(_TEXT_TYPES)
+    declared = styles.is_text(media_type)
     if not declared and (b"\0" in reply.body or reply.body.startswith(b"%PDF-")):
         return None
     try:

@@ -77,8 +77,9 @@ def _fill_segment(segment: str, target: HttpTarget, arguments: Json) -> str:
         steps = _steps(text)
         if value in (None, "", [], {}) or not "".join(steps).strip():
             raise Invalid(f"{argument!r} is part of the URL's path and cannot be empty or missing.")
-        if not {step.lower() for step in steps[1:]}.isdisjoint(how.routes):
-            raise Invalid(f"{argument!r} would lead to another operation's path.")
+        first, *rest = (step.lower() for step in steps if step)
+        if {*how.routes} & ({"/*", *(f"/{step}" for step in rest)} if rest else {first}):
+            raise Invalid(f"This {argument!r} is the path of another operation. Use its own tool.")
         return text.replace("%2F", "/").strip("/") if how.slashes else text
 
     filled, count = PLACEHOLDER.subn(fill, segment)

@@ -9,6 +9,7 @@ from toolcrib.catalog.target import Encoding
 
 Escape = Callable[[str], str]
 
+_TEXT_TYPES = ("json", "jsonl", "xml", "yaml", "javascript", "urlencoded", "graphql", "sql")
 _DELIMITERS = {"spaceDelimited": " ", "pipeDelimited": "|", "tabDelimited": "\t"}
 
 
@@ -18,6 +19,12 @@ def escape(text: str) -> str:
 
 def is_json(media_type: str) -> bool:
     return essence(media_type).endswith(("/json", "+json"))
+
+
+def is_text(media_type: str) -> bool:
+    # Only the end counts: Office files are zip archives with "xml" in the middle of their type.
+    kind = essence(media_type)
+    return kind.startswith("text/") or kind.endswith(_TEXT_TYPES)
 
 
 def essence(media_type: str) -> str:
