@@ -47,6 +47,8 @@ def build_request(
         if how is None:
             fields[argument] = value
             continue
+        if how is _IN_QUERY and isinstance(value, dict):
+            value = styles.to_json(value)
         name = how.name or argument
         if how.place == "header":
             headers[name] = _header(name, value, how)
