@@ -1,6 +1,8 @@
 """The AWS calls that tools and deliveries make."""
 
+import base64
 import hashlib
+import json
 import re
 from collections.abc import Mapping
 from functools import lru_cache
@@ -9,8 +11,8 @@ from typing import Any
 from toolcrib.backends.aws.clients import client, translated
 from toolcrib.errors import Invalid, Unavailable
 
-# SQS's limit for a message, less room for its attribute.
-MAX_MESSAGE_BYTES = 1_048_000
+# SQS's limit for a message, less a kilobyte for its attributes.
+MAX_MESSAGE_BYTES = 1_047_552
 
 # In a function's ARN or a queue's URL.
 _REGION = re.compile(r"(?:^arn:[^:]+:lambda:|//sqs\.)([a-z]+(?:-[a-z]+)+-\d)")
@@ -19,13 +21,18 @@ _REGION = re.compile(r"(?:^arn:[^:]+:lambda:|//sqs\.)([a-z]+(?:-[a-z]+)+-\d)")
 class AwsCloud:
     """Imports boto3 on first use, because the local backend builds one too."""
 
-    def invoke(self, function: str, payload: bytes, timeout_s: float) -> tuple[bytes, bool]:
+    def invoke(
+        self, function: str, payload: bytes, timeout_s: float, context: Mapping[str, str]
+    ) -> tuple[bytes, bool]:
         from botocore.exceptions import HTTPClientError, IncompleteReadError
 
+        custom = base64.b64encode(json.dumps({"custom": dict(context)}).encode()).decode()
         with translated(f"invoke {function}"):
             functions = client("lambda", _region(function), timeout_s, attempts=1)
             try:
-                reply = functions.invoke(FunctionName=function, Payload=payload)
+                reply = functions.invoke(
+                    FunctionName=function, Payload=payload, ClientContext=custom
+                )
                 return reply["Payload"].read(), "FunctionError" in reply
             except (HTTPClientError, IncompleteReadError) as exc:
                 raise Unavailable(

@@ -1,0 +1,124 @@
+"""Build the Lambda layer: toolcrib, the locked Linux wheels and the embedding model.
+
+Usage: build_layer.py FOLDER. It needs no Docker, but must run on Lambda's version of Python.
+"""
+
+import compileall
+import os
+import platform
+import py_compile
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[1]
+UV = os.environ.get("UV", "uv")
+
+# Lambda takes 250 MB of code and layers, unzipped. The rest is left for a monitoring layer.
+MAX_BYTES = 220_000_000
+
+# Each goes with whatever only it needs.
+UNUSED_PACKAGES = [
+    *("typer", "rich"),  # The command line.
+    "huggingface-hub",  # The model's download.
+    "opensearch-protobufs",  # OpenSearch over gRPC.
+    *("protobuf", "flatbuffers"),  # onnxruntime's tools for converting models.
+]
+UNUSED_FILES = [
+    "bin",
+    "toolcrib/cli",
+    "aws_lambda_powertools/event_handler",
+    "boto3/data",
+    "boto3/examples",
+    "onnxruntime/capi/libonnxruntime.so*",  # The Python module has its own copy.
+    "onnxruntime/backend",
+    "onnxruntime/datasets",
+    "onnxruntime/quantization",
+    "onnxruntime/tools",
+    "onnxruntime/transformers",
+    "numpy/**/tests",
+    "numpy/_core/include",
+    "numpy/f2py",
+    "numpy/random/_examples",
+    "numpy/testing",
+    "regex/tests",
+    "**/*.pyi",
+    "**/__pycache__",
+]
+AWS_SERVICES = {"dynamodb", "events", "lambda", "s3", "secretsmanager", "sqs", "sts", "xray"}
+
+# Finds what pruning broke, which a deployed function would show only on first use.
+SELF_TEST = """
+import importlib, pkgutil, toolcrib
+for module in pkgutil.walk_packages(toolcrib.__path__, "toolcrib."):
+    if not module.name.endswith("__main__"):
+        importlib.import_module(module.name)
+import anthropic, opensearchpy.helpers, regex, jsonschema
+from toolcrib.search.embedder import Embedder
+assert Embedder("./embedding-model").embed(["a test"]).shape[0] == 1
+"""
+
+
+def architecture() -> str:
+    """Return the template's architecture as wheels name it. An emulator runs on its host's."""
+    [name] = re.findall(r"Architectures: \[(\w+)\]", (ROOT / "template.yaml").read_text())
+    return os.environ.get("LAYER_MACHINE") or {"arm64": "aarch64"}.get(name, name)
+
+
+def install(target: Path) -> None:
+    export = [UV, "export", "-q", "--frozen", "--no-default-groups", "--no-emit-project"]
+    export += [f"--prune={name}" for name in UNUSED_PACKAGES]
+    locked = subprocess.check_output([*export, "--python", sys.executable], cwd=ROOT)
+    command = [UV, "pip", "install", "-q", "--target", str(target), "--python", sys.executable]
+    # Amazon Linux 2023 has glibc 2.34.
+    command += ["--python-platform", f"{architecture()}-manylinux_2_34", "--only-binary", ":all:"]
+    command += ["--no-deps", "--link-mode", "copy", "-r", "-"]
+    subprocess.run(command, input=locked, check=True)
+    shutil.copytree(ROOT / "layers/core/toolcrib", target / "toolcrib")
+
+
+def prune(target: Path) -> None:
+    services = [path for path in (target / "botocore/data").iterdir() if path.is_dir()]
+    unused = [path for path in services if path.name not in AWS_SERVICES]
+    for path in unused + [path for pattern in UNUSED_FILES for path in target.glob(pattern)]:
+        if path.is_dir():
+            shutil.rmtree(path)
+        else:
+            path.unlink(missing_ok=True)
+
+
+def add_model(target: Path) -> None:
+    sys.path.insert(0, str(ROOT / "layers/core"))
+    from toolcrib.search.model_files import download_model
+
+    download_model(target / "embedding-model")
+
+
+def precompile(target: Path) -> None:
+    # Lambda cannot write bytecode, and SAM resets the file times that ordinary bytecode checks.
+    mode = py_compile.PycInvalidationMode.UNCHECKED_HASH
+    if not compileall.compile_dir(
+        target, ddir="/opt/python", quiet=1, workers=0, invalidation_mode=mode
+    ):
+        sys.exit("The layer does not compile.")
+
+
+def check(target: Path) -> None:
+    files = [*target.rglob("*"), *(ROOT / "functions").rglob("*")]
+    size = sum(path.stat().st_size for path in files if path.is_file())
+    print(f"The layer and functions are {size / 1e6:.0f} MB unzipped.", file=sys.stderr)
+    if size > MAX_BYTES:
+        sys.exit(f"That is over the limit of {MAX_BYTES / 1e6:.0f} MB.")
+    if (sys.platform, platform.machine()) == ("linux", architecture()):
+        quiet = {"ORT_DISABLE_TELEMETRY": "1", "POWERTOOLS_TRACE_DISABLED": "1"}
+        quiet["AWS_EC2_METADATA_DISABLED"] = "true"
+        # Without site-packages, so that only the layer is on the path.
+        command = [sys.executable, "-S", "-B", "-c", SELF_TEST]
+        subprocess.run(command, cwd=target, env=quiet, check=True)
+
+
+if __name__ == "__main__":
+    for step in (install, prune, add_model, precompile, check):
+        step(Path(sys.argv[1]).resolve() / "python")

@@ -1,0 +1,6 @@
+# `sam build` runs this from the repository's root.
+UV ?= uv
+
+build-CoreLayer:
+	python=$$(infra/python.sh) && $(UV) run -q --no-project --isolated --python "$$python" \
+		--with 'huggingface-hub>=2.9,<3' infra/build_layer.py "$(ARTIFACTS_DIR)"

@@ -1,0 +1,57 @@
+"""Logs, metrics and traces through Powertools.
+
+The rest of toolcrib only logs. Its loggers are children of the one made here, and the records that
+stand for something countable become metrics.
+"""
+
+import logging
+from collections.abc import Callable
+from typing import Any
+
+from aws_lambda_powertools import Logger, Metrics, Tracer
+
+Handler = Callable[[Any, Any], Any]
+
+logger = Logger(service="toolcrib")
+# Its `service` dimension is the stack's name, from POWERTOOLS_SERVICE_NAME.
+metrics = Metrics(namespace="toolcrib")
+# Not the HTTP clients: a trace would hold tools' URLs, with their arguments and keys.
+tracer = Tracer(patch_modules=["botocore"])
+
+# Its warnings quote whole requests.
+logging.getLogger("opensearch").setLevel(logging.CRITICAL)
+
+
+class _Counter(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        fields = vars(record)
+        counts = {"Errors": int(record.levelno >= logging.ERROR)}
+        if "metric" in fields:
+            counts[fields["metric"]] = 1
+        if record.msg == "run ended":
+            counts |= {
+                f"Runs{fields['status'].title()}": 1,
+                "InputTokens": fields.get("input_tokens", 0),
+                "OutputTokens": fields.get("output_tokens", 0),
+            }
+        for name, count in counts.items():
+            if count:
+                metrics.add_metric(name, "Count", count)
+
+
+logger.addHandler(_Counter())
+
+
+def observed(handler: Handler) -> Handler:
+    """Wrap a function's handler. Events and replies hold messages and keys, so neither is kept."""
+
+    def flushing(event: Any, context: Any) -> Any:
+        try:
+            return handler(event, context)
+        finally:
+            if metrics.metric_set:
+                metrics.flush_metrics()
+
+    traced = tracer.capture_lambda_handler(flushing, capture_response=False, capture_error=False)
+    wrapped: Handler = logger.inject_lambda_context(traced, log_event=False, clear_state=True)
+    return wrapped

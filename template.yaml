@@ -1,0 +1,731 @@
+AWSTemplateFormatVersion: "2010-09-09"
+Transform: AWS::Serverless-2016-10-31
+Description: toolcrib gives Claude any number of tools. See docs/deploy.md.
+
+Metadata:
+  cfn-lint:
+    config:
+      # These two object to the empty defaults, which the conditions keep from being used.
+      ignore_checks: [W1031, W1033]
+
+Parameters:
+  Model:
+    Type: String
+    Default: claude-sonnet-5-6
+    Description: The Claude model for runs.
+  ClaudeWorkspaceId:
+    Type: String
+    Default: ""
+    Description: A workspace of Claude Platform on AWS, to use in place of an API key.
+  ClaudeBaseUrl:
+    Type: String
+    Default: https://api.anthropic.com
+    Description: Where requests with an API key go.
+  SearchIndex:
+    Type: String
+    Default: domain
+    AllowedValues: [domain, existing, none]
+    Description: Where BM25 runs. A new OpenSearch domain, an existing one, or in the functions.
+  OpenSearchInstanceType:
+    Type: String
+    Default: m7g.medium.search
+    Description: For a new domain, the type of its one node.
+  OpenSearchEndpoint:
+    Type: String
+    Default: ""
+    Description: For an existing domain, its endpoint.
+  OpenSearchArn:
+    Type: String
+    Default: ""
+    Description: For an existing domain, its ARN.
+  SearchIndexPrefix:
+    Type: String
+    Default: toolcrib
+    AllowedPattern: "[a-z][a-z0-9_]*"
+    Description: How this stack's index names begin. Stacks that share a domain need their own.
+  ToolFunctionArns:
+    Type: String
+    Default: ""
+    Description: The Lambda functions that tools may invoke. ARNs, with commas and wildcards.
+  ToolRoleArns:
+    Type: String
+    Default: ""
+    Description: The roles that tools may assume to sign requests. ARNs, with commas and wildcards.
+  ReplyQueueArns:
+    Type: String
+    Default: ""
+    Description: The queues that results may be sent to. ARNs, with commas and wildcards.
+  EventBusName:
+    Type: String
+    Default: ""
+    Description: An EventBridge bus, such as default, that hears of each run that ends or waits.
+  SubnetIds:
+    Type: String
+    Default: ""
+    Description: Private subnets for the functions, with commas. They need a route to the internet.
+  SecurityGroupIds:
+    Type: String
+    Default: ""
+    Description: With subnets, the functions' security groups, with commas.
+  QueueTools:
+    Type: String
+    Default: "*"
+    MinLength: 1
+    Description: Globs for the tools that runs from the jobs queue may use.
+  JobConcurrency:
+    Type: Number
+    Default: 5
+    MinValue: 2
+    MaxValue: 1000
+    Description: How many new jobs are worked at once. As many again may be resumed.
+  SlackTools:
+    Type: String
+    Default: "*"
+    MinLength: 1
+    Description: Globs for the tools that runs from Slack may use.
+  SlackApprovers:
+    Type: String
+    Default: ""
+    Description: Ids of the Slack users who may approve any call, with commas.
+  SlackAllowGuests:
+    Type: String
+    Default: "false"
+    AllowedValues: ["true", "false"]
+    Description: Also answer Slack's guests and people from other workspaces.
+  ThreadDays:
+    Type: Number
+    Default: 30
+    MinValue: 1
+    Description: How long a thread is kept after its last run.
+  LogDays:
+    Type: Number
+    Default: 30
+    AllowedValues: [1, 3, 7, 14, 30, 60, 90, 180, 365, 731, 1827, 3653]
+    Description: How long logs are kept.
+  AlarmTopicArn:
+    Type: String
+    Default: ""
+    Description: An SNS topic for the alarms to notify.
+  Tracing:
+    Type: String
+    Default: "true"
+    AllowedValues: ["true", "false"]
+    Description: Send traces to X-Ray.
+
+Rules:
+  ExistingDomainIsNamed:
+    RuleCondition: !Equals [!Ref SearchIndex, existing]
+    Assertions:
+      - Assert: !And
+          - !Not [!Equals [!Ref OpenSearchEndpoint, ""]]
+          - !Not [!Equals [!Ref OpenSearchArn, ""]]
+        AssertDescription: SearchIndex=existing needs OpenSearchEndpoint and OpenSearchArn.
+  SubnetsHaveGroups:
+    RuleCondition: !Not [!Equals [!Ref SubnetIds, ""]]
+    Assertions:
+      - Assert: !Not [!Equals [!Ref SecurityGroupIds, ""]]
+        AssertDescription: SubnetIds needs SecurityGroupIds.
+
+Conditions:
+  NewDomain: !Equals [!Ref SearchIndex, domain]
+  ExistingDomain: !Equals [!Ref SearchIndex, existing]
+  AnyDomain: !Not [!Equals [!Ref SearchIndex, none]]
+  ClaudeOnAws: !Not [!Equals [!Ref ClaudeWorkspaceId, ""]]
+  ToolFunctions: !Not [!Equals [!Ref ToolFunctionArns, ""]]
+  ToolRoles: !Not [!Equals [!Ref ToolRoleArns, ""]]
+  ReplyQueues: !Not [!Equals [!Ref ReplyQueueArns, ""]]
+  RunEvents: !Not [!Equals [!Ref EventBusName, ""]]
+  InVpc: !Not [!Equals [!Ref SubnetIds, ""]]
+  Notified: !Not [!Equals [!Ref AlarmTopicArn, ""]]
+  Traced: !Equals [!Ref Tracing, "true"]
+
+Globals:
+  Function:
+    # The layer's build reads these two lines.
+    Runtime: python3.13
+    Architectures: [x86_64]
+    Handler: handler.handle
+    # One whole vCPU, for the embedding model.
+    MemorySize: 1769
+    Layers: [!Ref CoreLayer]
+    Tracing: !If [Traced, Active, PassThrough]
+    VpcConfig: !If
+      - InVpc
+      - SubnetIds: !Split [",", !Ref SubnetIds]
+        SecurityGroupIds: !Split [",", !Ref SecurityGroupIds]
+      - !Ref AWS::NoValue
+    Environment:
+      # Any other TOOLCRIB_ setting can be added here.
+      Variables:
+        TOOLCRIB_MODEL: !Ref Model
+        TOOLCRIB_CLAUDE_WORKSPACE_ID: !Ref ClaudeWorkspaceId
+        TOOLCRIB_THREAD_DAYS: !Ref ThreadDays
+        TOOLCRIB_QUEUE_TOOLS: !Ref QueueTools
+        TOOLCRIB_SLACK_TOOLS: !Ref SlackTools
+        TOOLCRIB_SLACK_APPROVERS: !Ref SlackApprovers
+        TOOLCRIB_SLACK_ALLOW_GUESTS: !Ref SlackAllowGuests
+        TOOLCRIB_EVENT_BUS: !Ref EventBusName
+        TOOLCRIB_TABLE: !Ref Table
+        TOOLCRIB_CATALOG_TABLE: !Ref CatalogTable
+        TOOLCRIB_BUCKET: !Ref Bucket
+        TOOLCRIB_STEPS_QUEUE_URL: !Ref StepsQueue
+        TOOLCRIB_BATCH_QUEUE_URL: !Ref BatchQueue
+        TOOLCRIB_JOBS_QUEUE_URL: !Ref JobsQueue
+        TOOLCRIB_JOBS_DEAD_LETTER_URL: !Ref JobsDeadLetters
+        TOOLCRIB_SECRETS_PREFIX: !Sub ${AWS::StackName}/tools/
+        TOOLCRIB_OWN_SECRETS_PREFIX: !Sub ${AWS::StackName}/own/
+        TOOLCRIB_OPENSEARCH_URL: !If
+          - NewDomain
+          - !GetAtt Domain.DomainEndpoint
+          - !If [ExistingDomain, !Ref OpenSearchEndpoint, ""]
+        TOOLCRIB_OPENSEARCH_INDEX: !Ref SearchIndexPrefix
+        ANTHROPIC_BASE_URL: !Ref ClaudeBaseUrl
+        POWERTOOLS_SERVICE_NAME: !Ref AWS::StackName
+        POWERTOOLS_TRACE_DISABLED: !If [Traced, "false", "true"]
+        ORT_DISABLE_TELEMETRY: "1"
+
+Resources:
+  # Functions
+
+  CoreLayer:
+    Type: AWS::Serverless::LayerVersion
+    Metadata: {BuildMethod: makefile, WorkingDirectory: .}
+    Properties:
+      LayerName: !Sub ${AWS::StackName}-core
+      ContentUri: layers/core
+      RetentionPolicy: Delete
+
+  Gateway:
+    Type: AWS::Serverless::Api
+    Properties:
+      Name: !Ref AWS::StackName
+      StageName: api
+      EndpointConfiguration: {Type: REGIONAL}
+      TracingEnabled: !If [Traced, true, false]
+      # Bodies then pass byte for byte, and grow by a third at most on their way to the function.
+      BinaryMediaTypes: ["*~1*"]
+      MethodSettings:
+        - {HttpMethod: "*", ResourcePath: /*, ThrottlingRateLimit: 200, ThrottlingBurstLimit: 400}
+
+  Api:
+    Type: AWS::Serverless::Function
+    Metadata: {SkipBuild: true}
+    Properties:
+      FunctionName: !Sub ${AWS::StackName}-api
+      CodeUri: functions/api
+      Role: !GetAtt ApiRole.Arn
+      LoggingConfig: {LogGroup: !Ref Logs}
+      # The gateway gives up after 29 s, but an import that is under way may as well finish.
+      Timeout: 60
+      Events:
+        Root:
+          Type: Api
+          Properties: {RestApiId: !Ref Gateway, Path: /, Method: ANY}
+        Rest:
+          Type: Api
+          Properties: {RestApiId: !Ref Gateway, Path: "/{proxy+}", Method: ANY}
+
+  Worker:
+    Type: AWS::Serverless::Function
+    Metadata: {SkipBuild: true}
+    Properties:
+      FunctionName: !Sub ${AWS::StackName}-worker
+      CodeUri: functions/worker
+      Role: !GetAtt WorkerRole.Arn
+      LoggingConfig: {LogGroup: !Ref Logs}
+      # Three times the longest tool call.
+      Timeout: 900
+      # A long run queues itself again. Its budgets end it, not Lambda's count of 16.
+      RecursiveLoop: Allow
+      Events:
+        # One message at a time, because a batch would share one timeout.
+        Steps:
+          Type: SQS
+          Properties:
+            Queue: !GetAtt StepsQueue.Arn
+            BatchSize: 1
+            FunctionResponseTypes: [ReportBatchItemFailures]
+        Jobs:
+          Type: SQS
+          Properties:
+            Queue: !GetAtt JobsQueue.Arn
+            BatchSize: 1
+            FunctionResponseTypes: [ReportBatchItemFailures]
+            ScalingConfig: {MaximumConcurrency: !Ref JobConcurrency}
+        Batch:
+          Type: SQS
+          Properties:
+            Queue: !GetAtt BatchQueue.Arn
+            BatchSize: 1
+            FunctionResponseTypes: [ReportBatchItemFailures]
+            ScalingConfig: {MaximumConcurrency: !Ref JobConcurrency}
+        # Rows that are gone and had their value in S3.
+        Spills:
+          Type: DynamoDB
+          Properties:
+            Stream: !GetAtt Table.StreamArn
+            StartingPosition: TRIM_HORIZON
+            FunctionResponseTypes: [ReportBatchItemFailures]
+            MaximumRetryAttempts: 20
+            FilterCriteria:
+              Filters:
+                - Pattern: '{"dynamodb": {"OldImage": {"spill": {"S": [{"prefix": "spills/"}]}}}}'
+        CatalogSpills:
+          Type: DynamoDB
+          Properties:
+            Stream: !GetAtt CatalogTable.StreamArn
+            StartingPosition: TRIM_HORIZON
+            FunctionResponseTypes: [ReportBatchItemFailures]
+            MaximumRetryAttempts: 20
+            FilterCriteria:
+              Filters:
+                - Pattern: '{"dynamodb": {"OldImage": {"spill": {"S": [{"prefix": "spills/"}]}}}}'
+        Sweep:
+          Type: Schedule
+          Properties: {Schedule: rate(1 minute)}
+
+  Indexer:
+    Type: AWS::Serverless::Function
+    Metadata: {SkipBuild: true}
+    Properties:
+      FunctionName: !Sub ${AWS::StackName}-indexer
+      CodeUri: functions/indexer
+      Role: !GetAtt IndexerRole.Arn
+      LoggingConfig: {LogGroup: !Ref Logs}
+      Timeout: 300
+      Events:
+        # A record only wakes the indexer, which then follows the catalog's log. So one that fails
+        # can be dropped: the sweep writes another every minute.
+        Changes:
+          Type: DynamoDB
+          Properties:
+            Stream: !GetAtt CatalogTable.StreamArn
+            StartingPosition: TRIM_HORIZON
+            BatchSize: 1000
+            MaximumRetryAttempts: 1
+            MaximumRecordAgeInSeconds: 3600
+            FilterCriteria:
+              Filters:
+                - Pattern: '{"dynamodb": {"Keys": {"pk": {"S": ["catalog/log", "catalog/wake"]}}}}'
+
+  # Data. It is kept when the stack is deleted.
+
+  Table:
+    Type: AWS::DynamoDB::Table
+    DeletionPolicy: RetainExceptOnCreate
+    UpdateReplacePolicy: Retain
+    Properties:
+      BillingMode: PAY_PER_REQUEST
+      AttributeDefinitions:
+        - {AttributeName: pk, AttributeType: S}
+        - {AttributeName: sk, AttributeType: S}
+      KeySchema:
+        - {AttributeName: pk, KeyType: HASH}
+        - {AttributeName: sk, KeyType: RANGE}
+      PointInTimeRecoverySpecification: {PointInTimeRecoveryEnabled: true}
+      TimeToLiveSpecification: {AttributeName: expires, Enabled: true}
+      StreamSpecification: {StreamViewType: OLD_IMAGE}
+
+  CatalogTable:
+    Type: AWS::DynamoDB::Table
+    DeletionPolicy: RetainExceptOnCreate
+    UpdateReplacePolicy: Retain
+    Properties:
+      BillingMode: PAY_PER_REQUEST
+      AttributeDefinitions:
+        - {AttributeName: pk, AttributeType: S}
+        - {AttributeName: sk, AttributeType: S}
+      KeySchema:
+        - {AttributeName: pk, KeyType: HASH}
+        - {AttributeName: sk, KeyType: RANGE}
+      PointInTimeRecoverySpecification: {PointInTimeRecoveryEnabled: true}
+      TimeToLiveSpecification: {AttributeName: expires, Enabled: true}
+      StreamSpecification: {StreamViewType: OLD_IMAGE}
+
+  Bucket:
+    Type: AWS::S3::Bucket
+    DeletionPolicy: RetainExceptOnCreate
+    UpdateReplacePolicy: Retain
+    Properties:
+      PublicAccessBlockConfiguration:
+        BlockPublicAcls: true
+        BlockPublicPolicy: true
+        IgnorePublicAcls: true
+        RestrictPublicBuckets: true
+      # A table can be restored to any time in 35 days, so its values have to last as long.
+      VersioningConfiguration: {Status: Enabled}
+      LifecycleConfiguration:
+        Rules:
+          - Id: deleted-values
+            Status: Enabled
+            NoncurrentVersionExpiration: {NoncurrentDays: 35}
+            ExpiredObjectDeleteMarker: true
+          - Id: old-snapshots
+            Status: Enabled
+            Prefix: index/
+            NoncurrentVersionExpiration: {NoncurrentDays: 1}
+
+  # One node is enough: the catalog can rebuild it, and search works while it is down.
+  Domain:
+    Type: AWS::OpenSearchService::Domain
+    Condition: NewDomain
+    DeletionPolicy: Delete
+    UpdateReplacePolicy: Delete
+    Properties:
+      EngineVersion: OpenSearch_3.5
+      ClusterConfig: {InstanceType: !Ref OpenSearchInstanceType, InstanceCount: 1}
+      EBSOptions: {EBSEnabled: true, VolumeType: gp3, VolumeSize: 10}
+      EncryptionAtRestOptions: {Enabled: true}
+      NodeToNodeEncryptionOptions: {Enabled: true}
+      DomainEndpointOptions: {EnforceHTTPS: true, TLSSecurityPolicy: Policy-Min-TLS-1-2-2019-07}
+
+  # Queues. A message stays hidden for longer than the worker can run.
+
+  JobsQueue:
+    Type: AWS::SQS::Queue
+    Properties:
+      VisibilityTimeout: 960
+      MessageRetentionPeriod: 1209600
+      RedrivePolicy: {deadLetterTargetArn: !GetAtt JobsDeadLetters.Arn, maxReceiveCount: 10}
+
+  # What is left to do for runs that someone is waiting for.
+  StepsQueue:
+    Type: AWS::SQS::Queue
+    Properties:
+      VisibilityTimeout: 960
+      RedrivePolicy: {deadLetterTargetArn: !GetAtt StepsDeadLetters.Arn, maxReceiveCount: 5}
+
+  # What is left to do for jobs.
+  BatchQueue:
+    Type: AWS::SQS::Queue
+    Properties:
+      VisibilityTimeout: 960
+      RedrivePolicy: {deadLetterTargetArn: !GetAtt StepsDeadLetters.Arn, maxReceiveCount: 5}
+
+  JobsDeadLetters:
+    Type: AWS::SQS::Queue
+    Properties: {MessageRetentionPeriod: 1209600}
+
+  StepsDeadLetters:
+    Type: AWS::SQS::Queue
+    Properties: {MessageRetentionPeriod: 1209600}
+
+  # Permissions
+
+  FunctionPolicy:
+    Type: AWS::IAM::ManagedPolicy
+    Properties:
+      Description: What every function needs in order to run.
+      PolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Effect: Allow
+            Action: [logs:CreateLogStream, logs:PutLogEvents]
+            Resource: !GetAtt Logs.Arn
+          # Without it, S3 answers 403 for a missing key.
+          - Effect: Allow
+            Action: s3:ListBucket
+            Resource: !GetAtt Bucket.Arn
+          - !If
+            - Traced
+            - Effect: Allow
+              Action: [xray:PutTraceSegments, xray:PutTelemetryRecords]
+              Resource: "*"
+            - !Ref AWS::NoValue
+          - !If
+            - InVpc
+            - Effect: Allow
+              Action:
+                - ec2:CreateNetworkInterface
+                - ec2:DeleteNetworkInterface
+                - ec2:DescribeNetworkInterfaces
+                - ec2:DescribeSubnets
+                - ec2:AssignPrivateIpAddresses
+                - ec2:UnassignPrivateIpAddresses
+              Resource: "*"
+            - !Ref AWS::NoValue
+
+  RunPolicy:
+    Type: AWS::IAM::ManagedPolicy
+    Properties:
+      Description: What the api and the worker need in order to work runs.
+      PolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Effect: Allow
+            Action: [dynamodb:GetItem, dynamodb:Query, dynamodb:PutItem, dynamodb:DeleteItem]
+            Resource: [!GetAtt Table.Arn, !GetAtt CatalogTable.Arn]
+          - Effect: Allow
+            Action: [dynamodb:BatchGetItem, dynamodb:UpdateItem]
+            Resource: !GetAtt Table.Arn
+          - Effect: Allow
+            Action: [s3:GetObject, s3:PutObject, s3:DeleteObject]
+            Resource: !Sub ${Bucket.Arn}/*
+          - Effect: Allow
+            Action: sqs:SendMessage
+            Resource: [!GetAtt StepsQueue.Arn, !GetAtt BatchQueue.Arn]
+          - Effect: Allow
+            Action: secretsmanager:GetSecretValue
+            Resource:
+              - !Sub arn:${AWS::Partition}:secretsmanager:${AWS::Region}:${AWS::AccountId}:secret:${AWS::StackName}/tools/*
+              - !Sub arn:${AWS::Partition}:secretsmanager:${AWS::Region}:${AWS::AccountId}:secret:${AWS::StackName}/own/*
+          - !If
+            - AnyDomain
+            - Effect: Allow
+              Action: es:ESHttpPost
+              Resource: !Sub
+                - ${Arn}/${SearchIndexPrefix}-*/_search
+                - Arn: !If [NewDomain, !GetAtt Domain.Arn, !Ref OpenSearchArn]
+            - !Ref AWS::NoValue
+          - !If
+            - ClaudeOnAws
+            - Effect: Allow
+              Action: aws-external-anthropic:CreateInference
+              Resource: !Sub arn:${AWS::Partition}:aws-external-anthropic:${AWS::Region}:${AWS::AccountId}:workspace/${ClaudeWorkspaceId}
+            - !Ref AWS::NoValue
+          - !If
+            - ToolRoles
+            - Effect: Allow
+              Action: sts:AssumeRole
+              Resource: !Split [",", !Ref ToolRoleArns]
+            - !Ref AWS::NoValue
+          - !If
+            - ToolFunctions
+            - Effect: Allow
+              Action: lambda:InvokeFunction
+              Resource: !Split [",", !Ref ToolFunctionArns]
+            - !Ref AWS::NoValue
+          # However wide that list is: whoever can invoke the worker can make an admin key.
+          - Effect: Deny
+            Action: lambda:InvokeFunction
+            Resource:
+              - !Sub arn:${AWS::Partition}:lambda:${AWS::Region}:${AWS::AccountId}:function:${AWS::StackName}-worker
+              - !Sub arn:${AWS::Partition}:lambda:${AWS::Region}:${AWS::AccountId}:function:${AWS::StackName}-worker:*
+
+  ApiRole:
+    Type: AWS::IAM::Role
+    Properties:
+      AssumeRolePolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - {Effect: Allow, Action: sts:AssumeRole, Principal: {Service: lambda.amazonaws.com}}
+      ManagedPolicyArns: [!Ref FunctionPolicy, !Ref RunPolicy]
+
+  WorkerRole:
+    Type: AWS::IAM::Role
+    Properties:
+      AssumeRolePolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - {Effect: Allow, Action: sts:AssumeRole, Principal: {Service: lambda.amazonaws.com}}
+      ManagedPolicyArns: [!Ref FunctionPolicy, !Ref RunPolicy]
+      Policies:
+        - PolicyName: queues
+          PolicyDocument:
+            Version: "2012-10-17"
+            Statement:
+              - Effect: Allow
+                Action: [sqs:ReceiveMessage, sqs:DeleteMessage, sqs:GetQueueAttributes]
+                Resource: [!GetAtt StepsQueue.Arn, !GetAtt BatchQueue.Arn, !GetAtt JobsQueue.Arn]
+              - Effect: Allow
+                Action: sqs:SendMessage
+                Resource: [!GetAtt JobsQueue.Arn, !GetAtt JobsDeadLetters.Arn]
+              - Effect: Allow
+                Action: [dynamodb:DescribeStream, dynamodb:GetRecords, dynamodb:GetShardIterator]
+                Resource: [!GetAtt Table.StreamArn, !GetAtt CatalogTable.StreamArn]
+              - Effect: Allow
+                Action: dynamodb:ListStreams
+                Resource: "*"
+              - !If
+                - ReplyQueues
+                - Effect: Allow
+                  Action: sqs:SendMessage
+                  Resource: !Split [",", !Ref ReplyQueueArns]
+                - !Ref AWS::NoValue
+              - !If
+                - RunEvents
+                - Effect: Allow
+                  Action: events:PutEvents
+                  Resource: !Sub arn:${AWS::Partition}:events:${AWS::Region}:${AWS::AccountId}:event-bus/${EventBusName}
+                - !Ref AWS::NoValue
+
+  IndexerRole:
+    Type: AWS::IAM::Role
+    Properties:
+      AssumeRolePolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - {Effect: Allow, Action: sts:AssumeRole, Principal: {Service: lambda.amazonaws.com}}
+      ManagedPolicyArns: [!Ref FunctionPolicy]
+      Policies:
+        - PolicyName: index
+          PolicyDocument:
+            Version: "2012-10-17"
+            Statement:
+              - Effect: Allow
+                Action: [dynamodb:DescribeStream, dynamodb:GetRecords, dynamodb:GetShardIterator]
+                Resource: !GetAtt CatalogTable.StreamArn
+              - Effect: Allow
+                Action: dynamodb:ListStreams
+                Resource: "*"
+              - Effect: Allow
+                Action: [dynamodb:GetItem, dynamodb:Query]
+                Resource: !GetAtt CatalogTable.Arn
+              - Effect: Allow
+                Action: dynamodb:PutItem
+                Resource: !GetAtt CatalogTable.Arn
+                Condition:
+                  ForAllValues:StringEquals: {dynamodb:LeadingKeys: [catalog/wake]}
+              # Its own rows: no thread and no key.
+              - Effect: Allow
+                Action:
+                  - dynamodb:GetItem
+                  - dynamodb:BatchGetItem
+                  - dynamodb:Query
+                  - dynamodb:PutItem
+                  - dynamodb:DeleteItem
+                Resource: !GetAtt Table.Arn
+                Condition:
+                  ForAllValues:StringLike: {dynamodb:LeadingKeys: [index/*, spills/*]}
+              - Effect: Allow
+                Action: [s3:GetObject, s3:PutObject, s3:DeleteObject]
+                Resource: !Sub ${Bucket.Arn}/index/*
+              - Effect: Allow
+                Action: [s3:GetObject, s3:PutObject]
+                Resource: !Sub ${Bucket.Arn}/spills/*
+              - !If
+                - AnyDomain
+                - Effect: Allow
+                  Action: [es:ESHttpHead, es:ESHttpPut, es:ESHttpPost, es:ESHttpDelete]
+                  Resource: !Sub
+                    - ${Arn}/${SearchIndexPrefix}-*
+                    - Arn: !If [NewDomain, !GetAtt Domain.Arn, !Ref OpenSearchArn]
+                - !Ref AWS::NoValue
+
+  # Logs and alarms
+
+  Logs:
+    Type: AWS::Logs::LogGroup
+    Properties:
+      LogGroupName: !Sub /toolcrib/${AWS::StackName}
+      RetentionInDays: !Ref LogDays
+
+  JobsDeadLettersAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmDescription: A job was refused or kept failing. Its `cause` attribute may say why.
+      Namespace: AWS/SQS
+      MetricName: ApproximateNumberOfMessagesVisible
+      Dimensions: [{Name: QueueName, Value: !GetAtt JobsDeadLetters.QueueName}]
+      Statistic: Maximum
+      Period: 300
+      EvaluationPeriods: 1
+      ComparisonOperator: GreaterThanThreshold
+      Threshold: 0
+      TreatMissingData: notBreaching
+      AlarmActions: !If [Notified, [!Ref AlarmTopicArn], []]
+
+  StepsDeadLettersAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmDescription: A task kept failing in the worker. The sweep goes on trying it.
+      Namespace: AWS/SQS
+      MetricName: ApproximateNumberOfMessagesVisible
+      Dimensions: [{Name: QueueName, Value: !GetAtt StepsDeadLetters.QueueName}]
+      Statistic: Maximum
+      Period: 300
+      EvaluationPeriods: 1
+      ComparisonOperator: GreaterThanThreshold
+      Threshold: 0
+      TreatMissingData: notBreaching
+      AlarmActions: !If [Notified, [!Ref AlarmTopicArn], []]
+
+  ErrorsAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmDescription: A function logged an error, such as a delivery that failed for good.
+      Namespace: toolcrib
+      MetricName: Errors
+      Dimensions: [{Name: service, Value: !Ref AWS::StackName}]
+      Statistic: Sum
+      Period: 300
+      EvaluationPeriods: 1
+      ComparisonOperator: GreaterThanThreshold
+      Threshold: 0
+      TreatMissingData: notBreaching
+      AlarmActions: !If [Notified, [!Ref AlarmTopicArn], []]
+
+  ApiErrorsAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmDescription: The API answered with a 5xx status.
+      Namespace: AWS/ApiGateway
+      MetricName: 5XXError
+      Dimensions: [{Name: ApiName, Value: !Ref AWS::StackName}]
+      Statistic: Sum
+      Period: 300
+      EvaluationPeriods: 1
+      ComparisonOperator: GreaterThanThreshold
+      Threshold: 0
+      TreatMissingData: notBreaching
+      AlarmActions: !If [Notified, [!Ref AlarmTopicArn], []]
+
+  WorkerErrorsAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmDescription: The worker crashed or timed out.
+      Namespace: AWS/Lambda
+      MetricName: Errors
+      Dimensions: [{Name: FunctionName, Value: !Ref Worker}]
+      Statistic: Sum
+      Period: 300
+      EvaluationPeriods: 1
+      ComparisonOperator: GreaterThanThreshold
+      Threshold: 0
+      TreatMissingData: notBreaching
+      AlarmActions: !If [Notified, [!Ref AlarmTopicArn], []]
+
+  IndexLagAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmDescription: Tools have waited 15 minutes for the indexer, or the sweep has stopped.
+      Namespace: toolcrib
+      MetricName: IndexLag
+      Dimensions: [{Name: service, Value: !Ref AWS::StackName}]
+      Statistic: Minimum
+      Period: 300
+      EvaluationPeriods: 3
+      ComparisonOperator: GreaterThanThreshold
+      Threshold: 0
+      TreatMissingData: breaching
+      AlarmActions: !If [Notified, [!Ref AlarmTopicArn], []]
+
+  OpenSearchAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Condition: AnyDomain
+    Properties:
+      AlarmDescription: OpenSearch keeps failing. Searches use the functions' own index.
+      Namespace: toolcrib
+      MetricName: OpenSearchFailures
+      Dimensions: [{Name: service, Value: !Ref AWS::StackName}]
+      Statistic: Sum
+      Period: 300
+      EvaluationPeriods: 2
+      ComparisonOperator: GreaterThanThreshold
+      Threshold: 0
+      TreatMissingData: notBreaching
+      AlarmActions: !If [Notified, [!Ref AlarmTopicArn], []]
+
+Outputs:
+  Url:
+    Description: The value for TOOLCRIB_URL, and the console's address.
+    Value: !Sub https://${Gateway}.execute-api.${AWS::Region}.${AWS::URLSuffix}/api/
+  JobsQueueUrl:
+    Description: Where producers send runs.
+    Value: !Ref JobsQueue
+  JobsDeadLettersUrl:
+    Description: Where jobs go that were refused.
+    Value: !Ref JobsDeadLetters
+  RoleArns:
+    Description: The roles that a tool's role, or a resource in another account, has to trust.
+    Value: !Sub ${ApiRole.Arn},${WorkerRole.Arn}

@@ -1,0 +1,11 @@
+"""Stands in for the worker, and overstates the time left so that Lambda has to kill it."""
+
+from toolcrib.backends.aws.app import AwsApp
+from toolcrib.backends.aws.worker import Worker
+
+worker = Worker(AwsApp())
+
+
+def handle(event, context):
+    context.get_remaining_time_in_millis = lambda: 900_000
+    return worker.handle(event, context)
