@@ -1,13 +1,14 @@
 """An old or badly behaved stdio server, which the SDK would not let one write.
 
-Its argument is JSON: `pages` maps each cursor to a result of `tools/list`.
+Its argument is JSON, or a file of it: `pages` maps each cursor to a result of `tools/list`.
 """
 
 import json
 import os
 import sys
+from pathlib import Path
 
-script = json.loads(sys.argv[1])
+script = json.loads(sys.argv[1] if sys.argv[1][0] == "{" else Path(sys.argv[1]).read_text())
 print("Starting up...", flush=True)
 for line in sys.stdin:
     request = json.loads(line)

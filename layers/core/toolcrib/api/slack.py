@@ -1,0 +1,167 @@
+"""Slack's routes. Slack waits 3 s, so they only queue a run or record a decision."""
+
+import json
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Annotated, Any
+from urllib.parse import parse_qs
+
+from fastapi import APIRouter, Depends, Request
+
+from toolcrib.access.caller import Caller
+from toolcrib.agent.run import RunRequest
+from toolcrib.bootstrap import App
+from toolcrib.catalog.tool import Json
+from toolcrib.delivery.deliveries import SLACK
+from toolcrib.errors import (
+    Conflict,
+    Forbidden,
+    Invalid,
+    NotFound,
+    RateLimited,
+    ToolcribError,
+    Unauthenticated,
+)
+from toolcrib.operations import runs
+from toolcrib.slack import approvals
+from toolcrib.slack.text import escape, from_slack
+
+logger = logging.getLogger(__name__)
+
+_TIMEOUT_S = 2
+_INSTRUCTIONS = "You answer in a Slack thread. Be brief, and use no tables: Slack cannot show them."
+# The other subtypes are edits, deletions, joins and the like.
+_WRITTEN_BY_A_PERSON = (None, "file_share", "thread_broadcast")
+
+
+def routes(app: App) -> APIRouter:
+    router = APIRouter(prefix="/slack", tags=["slack"])
+
+    async def read(request: Request) -> bytes:
+        return await request.body()
+
+    def signed(request: Request, body: Annotated[bytes, Depends(read)]) -> str:
+        from slack_sdk.signature import SignatureVerifier
+
+        if "x-slack-signature" in request.headers:
+            secret = app.backend.own_secrets.get("slack_signing_secret").strip()
+            if SignatureVerifier(secret).is_valid_request(body, request.headers):
+                return body.decode()
+        raise Unauthenticated("Slack's signature is missing, wrong or over five minutes old.")
+
+    @router.post("/events")
+    def slack_events(body: Annotated[str, Depends(signed)]) -> dict[str, str]:
+        """Slack's Events API. It takes Slack's signature in place of a key."""
+        match _parse(body):
+            case {"type": "url_verification", "challenge": str(challenge)}:
+                return {"challenge": challenge}
+            case {"type": "event_callback", "event": dict(event)} as envelope:
+                _on_event(app, envelope, event)
+        return {}
+
+    @router.post("/actions")
+    def slack_actions(body: Annotated[str, Depends(signed)]) -> dict[str, str]:
+        """Presses of the approval buttons. It takes Slack's signature in place of a key."""
+        match _parse(parse_qs(body).get("payload", [""])[0]):
+            case {
+                "type": "block_actions",
+                "user": {"id": str(user)},
+                "channel": {"id": str(channel)},
+                "message": {"ts": str(ts)} as message,
+                "actions": [{"action_id": "approve" | "decline" as action, "value": str(value)}],
+            }:
+                run_id, _, call_id = value.partition("/")
+                place = _Place(app, channel, message.get("thread_ts"), user)
+                _on_press(app, place, ts, run_id, call_id, approve=action == "approve")
+        return {}
+
+    return router
+
+
+class _Place:
+    """Where a person wrote or pressed. What is said here is a courtesy, and is not retried."""
+
+    def __init__(self, app: App, channel: str, thread_ts: str | None, user: str) -> None:
+        from toolcrib.slack.workspace import Workspace
+
+        self.workspace = Workspace(app.backend.own_secrets, app.settings.slack_api_url, _TIMEOUT_S)
+        self.channel, self.thread_ts, self.user = channel, thread_ts, user
+
+    def tell(self, text: str) -> None:
+        with _courtesy():
+            self.workspace.whisper(self.channel, self.thread_ts, self.user, escape(text))
+
+    def replace(self, ts: str, message: Json) -> None:
+        with _courtesy():
+            self.workspace.update(self.channel, ts, message)
+
+
+def _on_event(app: App, envelope: Json, event: Json) -> None:
+    for_us = event.get("type") == "app_mention" or event.get("channel_type") == "im"
+    by_a_person = event.get("subtype") in _WRITTEN_BY_A_PERSON and not event.get("bot_id")
+    if not (for_us and by_a_person and event.get("user")) or "edited" in event:
+        return
+    # In a shared channel, the envelope's own team can be the outsider's.
+    installation = (envelope.get("authorizations") or [envelope])[0]
+    if event["user"] == installation.get("user_id"):
+        return
+    channel, thread_ts = event["channel"], event.get("thread_ts") or event["ts"]
+    place = _Place(app, channel, event.get("thread_ts"), event["user"])
+    text = from_slack(event.get("text") or "", installation.get("user_id"))
+    try:
+        guests = app.settings.slack_allow_guests
+        if not (guests or place.workspace.is_member(place.user, installation["team_id"])):
+            raise Forbidden("I only answer full members of this workspace.")
+        if not text:
+            raise Invalid("Write what you need in the message. I cannot read files.")
+        request = RunRequest(
+            message=text,
+            thread_id=f"{channel}-{thread_ts}",
+            instructions=_INSTRUCTIONS,
+            user=place.user,
+            wait_seconds=0,
+            # Not the event's id: one message can arrive as two events.
+            idempotency_key=f"{channel}-{event['ts']}",
+            reply_to=SLACK,
+            metadata={"channel": channel, "thread_ts": thread_ts},
+        )
+        runs.start_run(app, _caller(app), request)
+    except (Forbidden, Invalid, RateLimited) as exc:
+        place.tell(str(exc))  # Any other failure makes Slack send the event again.
+
+
+def _on_press(app: App, place: _Place, ts: str, run_id: str, call_id: str, approve: bool) -> None:
+    try:
+        run = runs.get_run(app, _caller(app), run_id).model_dump()
+        call = next((call for call in run["pending"] if call["call_id"] == call_id), None)
+        if call is None:
+            raise Conflict("This call is no longer waiting.")
+        if not approvals.may_decide(run, call, place.user, approve, app.settings.slack_approvers):
+            who = "" if call["destructive"] and approve else "the person who asked or "
+            raise Forbidden(f"Only {who}a listed approver can do that.")
+        body = runs.Approval(call_id=call_id, approve=approve, user=place.user, wait_seconds=0)
+        runs.approve(app, _caller(app), run_id, body)
+    except (Conflict, Forbidden, NotFound) as exc:
+        place.tell(str(exc))
+    else:
+        place.replace(ts, approvals.decided(call, place.user, approve))
+
+
+def _caller(app: App) -> Caller:
+    return Caller(name=SLACK, role="agent", tools=app.settings.slack_tools)
+
+
+def _parse(text: str) -> Any:
+    try:
+        return json.loads(text)
+    except ValueError:
+        raise Invalid("The payload is not JSON.") from None
+
+
+@contextmanager
+def _courtesy() -> Iterator[None]:
+    try:
+        yield
+    except ToolcribError as exc:
+        logger.warning("Slack did not take a notice", extra={"cause": str(exc)})

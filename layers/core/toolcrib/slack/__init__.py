@@ -1,0 +1,1 @@
+"""What the Slack bot says, and to whom. Its routes are in `api/slack.py`."""
