@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
+from tests.servers import Echo, LiveServer
 from toolcrib.bootstrap import LocalApp
 from toolcrib.settings import Settings
 
@@ -60,3 +61,34 @@ def make_app():
 @pytest.fixture
 def app(make_app):
     return make_app()
+
+
+@pytest.fixture
+def words_only(tmp_path, monkeypatch):
+    """Search without the embedding model, for tests that are not about meaning."""
+    (tmp_path / "no-model").mkdir()
+    monkeypatch.setenv("TOOLCRIB_EMBEDDING_MODEL", str(tmp_path / "no-model"))
+
+
+@pytest.fixture
+def claude(monkeypatch):
+    """The stand-in for the Messages API. The test fails if it had to reject a request."""
+    from tests.standin import Standin
+
+    with Standin() as standin:
+        monkeypatch.setenv("ANTHROPIC_BASE_URL", standin.url)
+        monkeypatch.setenv("ANTHROPIC_API_KEY", standin.api_key)
+        yield standin
+    assert standin.rejected == []
+
+
+@pytest.fixture
+def echo():
+    with Echo() as server:
+        yield server
+
+
+@pytest.fixture
+def server(app):
+    with LiveServer(app) as live:
+        yield live

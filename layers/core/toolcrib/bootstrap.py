@@ -10,43 +10,64 @@ import threading
 import time
 from collections.abc import Callable
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, assert_never
 
+from toolcrib import alarms
+from toolcrib.access.keys import Keys
+from toolcrib.catalog.catalog import Catalog
+from toolcrib.errors import NotFound
 from toolcrib.ports import Backend, Task
 from toolcrib.settings import Settings
 
 if TYPE_CHECKING:
-    from toolcrib.catalog.catalog import Catalog
+    import anthropic
 
-T = TypeVar("T")
+    from toolcrib.access.caller import Caller
+    from toolcrib.agent.budgets import Budgets
+    from toolcrib.agent.discovery import Discovery
+    from toolcrib.agent.driver import Driver
+    from toolcrib.agent.journal import Journal
+    from toolcrib.agent.run import Run, RunRequest
+    from toolcrib.agent.runs import Runs
+    from toolcrib.delivery.deliveries import Deliveries
+    from toolcrib.search.embedder import Embedder
+    from toolcrib.search.indexer import Indexer
+    from toolcrib.search.search import Search
+    from toolcrib.sources.sources import Sources
+    from toolcrib.targets.targets import Targets
 
+# The local indexer works in slices of this length, so that a process can end between two.
+_INDEX_SLICE_S = 3
 
-class _part(cached_property[T]):  # noqa: N801
-    """A `cached_property` that two threads never build twice."""
+if TYPE_CHECKING:
+    _part = cached_property
+else:
 
-    _building = threading.RLock()
+    class _part(cached_property):
+        """A `cached_property` that two threads never build twice."""
 
-    def __get__(self, instance: Any, owner: Any = None) -> Any:
-        with self._building:
-            return super().__get__(instance, owner)
+        _building = threading.RLock()
+
+        def __get__(self, instance: Any, owner: Any = None) -> Any:
+            with self._building:
+                return super().__get__(instance, owner)
 
 
 class App:
+    # Whether a request takes its run's first steps itself, which saves a trip through the queue.
+    works_inline = True
+
     def __init__(
         self, settings: Settings, backend: Backend, clock: Callable[[], float] = time.time
     ) -> None:
         self.settings = settings
         self.backend = backend
         self.clock = clock
+        self.keys = Keys(backend.store, clock)
+        self.catalog = Catalog(backend.store, on_change=self.request_indexing)
 
     @_part
-    def catalog(self) -> Catalog:
-        from toolcrib.catalog.catalog import Catalog
-
-        return Catalog(self.backend.store, on_change=self.request_indexing)
-
-    @_part
-    def search(self) -> Any:
+    def search(self) -> Search:
         from toolcrib.search.search import Search
 
         return Search(
@@ -54,34 +75,81 @@ class App:
         )
 
     @_part
-    def embedder(self) -> Any:
+    def embedder(self) -> Embedder:
         from toolcrib.search.embedder import Embedder
 
         return Embedder(self.settings.embedding_model)
 
     @_part
-    def indexer(self) -> Any:
+    def indexer(self) -> Indexer:
         from toolcrib.search.indexer import Indexer
 
         return Indexer(self.catalog, self.backend, self.embedder, self.clock)
 
     @_part
-    def targets(self) -> Any:
+    def targets(self) -> Targets:
         from toolcrib.targets.targets import Targets
 
         return Targets(self.backend.secrets, self.backend.cloud, self.clock)
 
     @_part
-    def sources(self) -> Any:
+    def sources(self) -> Sources:
         from toolcrib.sources.sources import Sources
 
         return Sources(self.catalog, self.backend, self.targets, self.clock)
 
     @_part
-    def deliveries(self) -> Any:
+    def deliveries(self) -> Deliveries:
         from toolcrib.delivery.deliveries import Deliveries
 
-        return Deliveries(self.backend, self.settings, self.clock)
+        return Deliveries(self.backend, self.settings, self.clock, self._read_run)
+
+    @_part
+    def budgets(self) -> Budgets:
+        from toolcrib.agent.budgets import Budgets
+
+        return Budgets(self.backend.store, self.settings, self.clock)
+
+    @_part
+    def journal(self) -> Journal:
+        from toolcrib.agent.journal import Journal
+
+        keep_s = self.settings.thread_days * 86_400
+        return Journal(self.backend, self.deliveries, keep_s, self.clock)
+
+    @_part
+    def discovery(self) -> Discovery:
+        from toolcrib.agent.discovery import Discovery
+
+        return Discovery(self.catalog, self.search, self.settings)
+
+    @_part
+    def runs(self) -> Runs:
+        from toolcrib.agent.runs import Runs
+
+        return Runs(self.journal, self.backend.blobs, self.budgets, self.settings, self._check_run)
+
+    @_part
+    def driver(self) -> Driver:
+        from toolcrib.agent.calls import Calls
+        from toolcrib.agent.driver import Driver
+        from toolcrib.agent.turns import Turns
+
+        turns = Turns(self.claude_client, self.discovery, self.budgets, self.settings)
+        calls = Calls(self.catalog, self.discovery, self.targets, self.backend.blobs, self.settings)
+        return Driver(
+            self.journal, self.backend.queue, self.keys, self.discovery, turns, calls, self.clock
+        )
+
+    @_part
+    def _claude(self) -> anthropic.Anthropic:
+        import anthropic
+
+        # The SDK would sleep between retries. The driver lets the queue do the waiting.
+        return anthropic.Anthropic(max_retries=0)
+
+    def claude_client(self) -> anthropic.Anthropic:
+        return self._claude
 
     def request_indexing(self) -> None:
         """Have changed tools embedded. Deployed, the catalog's stream sees to that."""
@@ -89,16 +157,40 @@ class App:
     def work(self, task: Task, deadline: float) -> None:
         """Do one task from the queue, and be done by the deadline."""
         match task.kind:
-            case "index":
-                if not self.indexer.catch_up(min(deadline, self.clock() + 3)):
-                    self.backend.queue.send(task)
-            case "sync":
-                self.sources.sync_on_schedule(task.id)
+            case "run":
+                self.driver.advance(task.id, deadline)
+            case "thread":
+                self.runs.expire_thread(task.id)
             case "delivery":
                 self.deliveries.deliver(task.id)
+            case "sync":
+                self.sources.sync_on_schedule(task.id)
+            case "index":
+                if not self.indexer.catch_up(min(deadline, self.clock() + _INDEX_SLICE_S)):
+                    self.backend.queue.send(task)
+            case _:
+                assert_never(task.kind)
+
+    def sweep(self, ahead_s: float = 0) -> int:
+        """Send again the tasks that have lost their worker or message, and those now due."""
+        return alarms.sweep(self.backend.store, self.backend.queue, self.clock() + ahead_s)
+
+    def _check_run(self, caller: Caller, request: RunRequest) -> None:
+        if request.reply_to:
+            self.deliveries.check(request.reply_to, caller)
+        if request.tool_search != "toolcrib":
+            self.discovery.check_offer(caller)
+
+    def _read_run(self, run_id: str) -> Run:
+        if record := self.journal.records.get(run_id):
+            return record.run
+        raise NotFound(f"There is no run {run_id!r}.")
 
 
 class LocalApp(App):
+    # Here the queue costs nothing, and a worker's model call can outlast the request.
+    works_inline = False
+
     def __init__(self, settings: Settings, clock: Callable[[], float] = time.time) -> None:
         from toolcrib.backends.aws.cloud import AwsCloud
         from toolcrib.backends.local.blobs import FileBlobs
@@ -122,5 +214,14 @@ class LocalApp(App):
     def request_indexing(self) -> None:
         self._queue.send(Task("index"))
 
+    def sweep(self, ahead_s: float = 0) -> int:
+        self._store.drop_expired(self.clock())
+        return super().sweep(ahead_s)
+
     def close(self) -> None:
+        """Finish the steps under way. Their runs go on when `serve` next runs."""
+        if "driver" in vars(self):
+            self.driver.stopping = True
         self._queue.close()
+        if "targets" in vars(self):
+            self.targets.close()

@@ -44,7 +44,10 @@ Write = Put | Delete
 
 
 class Store(Protocol):
-    """Values of any size, sorted by key within a partition. Reads see every finished write."""
+    """Values of any size, sorted by key within a partition.
+
+    Reads see every finished write, but may see a part of one that is under way.
+    """
 
     def get(self, partition: str, key: str) -> Item | None: ...
 
@@ -108,7 +111,9 @@ class Secrets(Protocol):
 class Cloud(Protocol):
     """The AWS calls that tools and deliveries make. Failures are ToolcribErrors."""
 
-    def invoke(self, function: str, payload: bytes, timeout_s: float) -> tuple[bytes, bool]:
+    def invoke(
+        self, function: str, payload: bytes, timeout_s: float, context: Mapping[str, str]
+    ) -> tuple[bytes, bool]:
         """Invoke a Lambda function, never twice. Return its reply, and whether it failed."""
 
     def sign(
@@ -130,28 +135,26 @@ class Cloud(Protocol):
 
 
 class WordIndex(Protocol):
-    """BM25 on a server. Documents and queries arrive as terms. Failures raise Unavailable.
+    """An inverted index on a server. Failures raise Unavailable.
 
+    Terms and their BM25 weights are computed in Python, so that every backend ranks alike.
     A generation is one complete copy of the index, so a new one is built while the old one serves.
     """
 
-    def update(
-        self, generation: str, revision: int, documents: Mapping[str, Mapping[str, Sequence[str]]]
-    ) -> None:
-        """Store each tool's terms by field, unless it is held at a later revision already.
+    def create(self, generation: str) -> None: ...
 
-        A tool with no fields is deleted. On return the documents can be found.
+    def update(
+        self, generation: str, revision: int, documents: Mapping[str, Mapping[str, float]]
+    ) -> None:
+        """Store each tool's term weights, unless it is held at a later revision already.
+
+        A tool with no terms is deleted. On return the documents can be found.
         """
 
     def search(
-        self,
-        generation: str,
-        terms: Sequence[str],
-        weights: Mapping[str, float],
-        globs: Sequence[str],
-        limit: int,
+        self, generation: str, terms: Mapping[str, float], globs: Sequence[str], limit: int
     ) -> dict[str, float]:
-        """Return the BM25F scores of the best tools whose names match one of the globs."""
+        """Return the best tools whose names match a glob, scored by summed products of weights."""
 
     def drop(self, generation: str) -> None: ...
 

@@ -63,6 +63,8 @@ class Settings(BaseSettings):
     thread_days: float = Field(30, gt=0, le=36_500)
     """How long a thread is kept after its last run."""
 
+    event_bus: str = ""
+    """An EventBridge bus that hears of each run that ends or waits."""
     queue_tools: Words = ("*",)
     """Globs for the tools that runs from the jobs queue may use."""
     slack_tools: Words = ("*",)
@@ -82,14 +84,13 @@ class AwsSettings(Settings):
     catalog_table: str
     bucket: str
     steps_queue_url: str
-    jobs_queue_arn: str = ""
-    jobs_dead_letter_url: str = ""
-    event_bus: str = ""
+    batch_queue_url: str
+    jobs_queue_url: str
+    jobs_dead_letter_url: str
     secrets_prefix: str
     own_secrets_prefix: str
     claude_workspace_id: str = ""
     opensearch_url: str = ""
-    opensearch_service: str = "es"
     opensearch_index: str = "toolcrib"
 
 

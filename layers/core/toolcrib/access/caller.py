@@ -34,6 +34,8 @@ class Caller(BaseModel):
 
 # Whoever can open the local data.
 LOCAL = Caller(name="@local", role="admin")
+# Its runs have ids that start with "job_", which keeps their steps in a queue of their own.
+QUEUE_CALLER = "@queue"
 
 
 @lru_cache(maxsize=1024)

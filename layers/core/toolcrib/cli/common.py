@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import re
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import closing
-from typing import TYPE_CHECKING, Annotated, NoReturn
+from typing import TYPE_CHECKING, Annotated, NoReturn, TypeVar
 
 import typer
 
@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
     from toolcrib.client.connection import Connection
 
+Page = TypeVar("Page", bound="BaseModel")
 AsJson = Annotated[bool, typer.Option("--json", help="Print the HTTP API's reply.")]
 
 # Escape sequences and direction overrides, with which outside text could redraw the terminal.
@@ -26,6 +27,15 @@ def connection() -> closing[Connection]:
     from toolcrib.settings import read_settings
 
     return closing(connect(read_settings()))
+
+
+def read_all(read_page: Callable[[str | None], Page], field: str) -> Page:
+    """Join the pages of a list into one reply."""
+    reply = page = read_page(None)
+    while cursor := getattr(page, "next_cursor"):  # noqa: B009
+        page = read_page(cursor)
+        getattr(reply, field).extend(getattr(page, field))
+    return reply.model_copy(update={"next_cursor": None})
 
 
 def plain(text: str) -> str:

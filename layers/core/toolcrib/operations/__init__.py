@@ -8,6 +8,7 @@ the header `Idempotency-Key`, and any other argument goes in the query. The resu
 """
 
 import pkgutil
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from importlib import import_module
@@ -17,6 +18,7 @@ from pydantic import BaseModel
 
 from toolcrib.access.caller import Caller, Role
 from toolcrib.bootstrap import App
+from toolcrib.errors import Invalid
 
 P = ParamSpec("P")
 R = TypeVar("R", bound=BaseModel)
@@ -42,6 +44,13 @@ def operation(
     method: str, path: str, role: Role
 ) -> Callable[[Callable[Concatenate[App, Caller, P], R]], Operation[P, R]]:
     return lambda function: Operation(method, path, role, function)
+
+
+def position(cursor: str | None) -> int:
+    """Read a cursor that is a number."""
+    if cursor and not re.fullmatch(r"[0-9]{1,10}", cursor):
+        raise Invalid("The cursor is not one that this route gave out.")
+    return int(cursor or 0)
 
 
 def all_operations() -> list[Operation[..., Any]]:

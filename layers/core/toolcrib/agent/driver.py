@@ -1,0 +1,117 @@
+"""The one driver of runs: read the journal, take the next step, append its outcome."""
+
+import logging
+from collections.abc import Callable
+
+from toolcrib.access.keys import Keys
+from toolcrib.agent import entries as e
+from toolcrib.agent.calls import Calls
+from toolcrib.agent.conversation import text_of
+from toolcrib.agent.discovery import Discovery
+from toolcrib.agent.journal import Journal
+from toolcrib.agent.shift import Displaced, Shift, Spawn, in_thread
+from toolcrib.agent.thread import Progress
+from toolcrib.agent.turns import Turns, failed, retry_later
+from toolcrib.errors import ToolcribError
+from toolcrib.ports import Queue, Task
+
+# With backoff, about four minutes of trying.
+MAX_ATTEMPTS = 10
+
+log = logging.getLogger(__name__)
+
+
+class Driver:
+    def __init__(
+        self,
+        journal: Journal,
+        queue: Queue,
+        keys: Keys,
+        discovery: Discovery,
+        turns: Turns,
+        calls: Calls,
+        clock: Callable[[], float],
+    ) -> None:
+        self._journal = journal
+        self._queue = queue
+        self._keys = keys
+        self._discovery = discovery
+        self._turns = turns
+        self._calls = calls
+        self._clock = clock
+        self.spawn: Spawn = in_thread
+        # Set when the process is to end: each run finishes its step and lets go of its lease.
+        self.stopping = False
+
+    def advance(self, run_id: str, deadline: float, *, inline: bool = False) -> None:
+        """Work the run, and any before it in its thread, until it ends or waits or time is up.
+
+        Whatever is left goes to the queue. Calling this twice, or at once, is harmless.
+        """
+        record = self._journal.records.get(run_id)
+        thread = self._journal.load(record.thread) if record and not record.run.ended else None
+        if thread is None:
+            return
+        if (leased_s := thread.head.leased_until - self._clock()) > 0:
+            self._queue.send(Task("run", run_id), leased_s)  # In case that worker has died.
+            return
+
+        shift = Shift(self._journal, thread, deadline, inline, self.spawn)
+        worked: dict[str, None] = {}
+        ids = {"run_id": run_id, "thread_id": thread.id}
+        try:
+            while not shift.is_over(run_id) and not self.stopping:
+                run = shift.thread.queue[0]
+                worked[run.id] = None
+                if shift.thread.due_at(run) > self._clock() or not self._try_step(shift, run):
+                    break
+                if shift.is_over(run.id) and not shift.is_over(run_id):
+                    shift.save()
+            shift.release()
+        except Displaced as exc:
+            log.warning("worker displaced", extra=ids, exc_info=exc.__cause__)
+            self._queue.send(Task("run", run_id), 1)
+            return
+        self._journal.wake(shift.thread)
+        for run in filter(None, map(shift.thread.runs.get, worked)):
+            self._conclude(run, thread.id)
+
+    def _try_step(self, shift: Shift, run: Progress) -> bool:
+        try:
+            return self._step(shift, run)
+        except Displaced:
+            raise
+        except Exception as exc:
+            # Counted like any other failure, so that even a bug cannot keep a run alive for ever.
+            log.exception("step failed", extra={"run_id": run.id, "thread_id": shift.thread.id})
+            cause = (
+                str(exc) if isinstance(exc, ToolcribError) else "An internal error; see the log."
+            )
+            shift.add(retry_later(run, cause, self._clock()))
+            return False
+
+    def _step(self, shift: Shift, run: Progress) -> bool:
+        if max(run.attempts, len(run.retries)) >= MAX_ATTEMPTS:
+            cause = run.retries[-1].cause if run.retries else "No model call finished in time."
+            shift.add(failed(run, f"Gave up after {MAX_ATTEMPTS} attempts. {cause}"))
+        elif self._keys.is_revoked(run.accepted.caller):
+            shift.add(failed(run, "The key that started this run has been revoked."))
+        elif run.began and shift.thread.conversation.open_calls:
+            return self._calls.step(shift, run)
+        elif run.accepted.call is None:
+            return self._turns.step(shift, run)
+        elif run.result is None:
+            call = e.Replied(run=run.id, content=[run.accepted.call])
+            shift.add(e.Began(run=run.id, message=None), call)
+        else:
+            shift.add(e.Ended(run=run.id, status="completed", text=text_of(run.result.content)))
+        return True
+
+    def _conclude(self, run: Progress, thread: str) -> None:
+        if run.ended:
+            fields = {"run_id": run.id, "thread_id": thread, "status": run.ended.status}
+            log.info("run ended", extra=fields | run.usage.model_dump())
+            try:
+                self._discovery.learn(run)
+            except ToolcribError:
+                log.exception("learning failed", extra=fields)

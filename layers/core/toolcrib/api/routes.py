@@ -1,0 +1,103 @@
+"""Serve each operation as a route."""
+
+import inspect
+from collections.abc import Callable, Coroutine
+from typing import Annotated, Any, get_type_hints
+
+from fastapi import APIRouter, Header, Request, Response, Security
+from fastapi.routing import APIRoute
+from fastapi.security import HTTPBearer
+from pydantic_core import from_json
+from starlette.concurrency import run_in_threadpool
+
+from toolcrib.agent.run import Run
+from toolcrib.api.auth import authenticate
+from toolcrib.api.problems import MEDIA_TYPE, Problem
+from toolcrib.bootstrap import App
+from toolcrib.errors import Invalid
+from toolcrib.operations import Operation, all_operations
+
+_PROBLEM = {
+    "description": "A problem",
+    "content": {MEDIA_TYPE: {"schema": Problem.model_json_schema()}},
+}
+
+
+def routes(app: App) -> APIRouter:
+    router = APIRouter(dependencies=[Security(HTTPBearer(auto_error=False))])
+    # A fixed path goes before one with a parameter in the same place.
+    for operation in sorted(all_operations(), key=lambda op: op.path.replace("{", "~")):
+        result = get_type_hints(operation.function)["return"]
+        responses: dict[int | str, Any] = {"4XX": _PROBLEM}
+        if result is Run and operation.method == "POST":
+            responses[202] = {"model": Run, "description": "The run goes on"}
+        router.add_api_route(
+            operation.path.replace("{thread_id}", "{thread_id:path}"),
+            _endpoint(app, operation),
+            methods=[operation.method],
+            operation_id=operation.function.__name__,
+            name=operation.function.__name__,
+            description=f"{inspect.getdoc(operation.function)}\n\nRole: `{operation.role}`.",
+            response_model=result,
+            responses=responses,
+            route_class_override=_guarded(app, operation),
+        )
+    return router
+
+
+def _guarded(app: App, operation: Operation[..., Any]) -> type[APIRoute]:
+    class Guarded(APIRoute):
+        """Checks the key and the role before anything is read."""
+
+        def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+            handle = super().get_route_handler()
+
+            async def guard(request: Request) -> Response:
+                request.state.caller = await run_in_threadpool(authenticate, app, request)
+                request.state.caller.require(operation.role)
+                return await handle(await _as_json(request))
+
+            return guard
+
+    return Guarded
+
+
+async def _as_json(request: Request) -> Request:
+    """Read the body as strict JSON whatever its declared type, which `curl -d` gets wrong.
+
+    Python's own parser lets in NaN and half surrogate pairs, which could be stored but not sent.
+    """
+    body = await request.body()
+    try:
+        parsed = from_json(body, allow_inf_nan=False) if body else None
+    except ValueError as exc:
+        raise Invalid(f"The body is not JSON: {exc}.") from exc
+    headers = [header for header in request.scope["headers"] if header[0] != b"content-type"]
+    typed = Request(
+        {**request.scope, "headers": [*headers, (b"content-type", b"application/json")]}
+    )
+    typed._body, typed._json = body, parsed
+    return typed
+
+
+def _endpoint(app: App, operation: Operation[..., Any]) -> Callable[..., Response]:
+    def endpoint(request: Request, **arguments: Any) -> Response:
+        result = operation(app, request.state.caller, **arguments)
+        goes_on = isinstance(result, Run) and operation.method == "POST" and not result.settled
+        content = result.model_dump_json(by_alias=True)
+        return Response(content, 202 if goes_on else 200, media_type="application/json")
+
+    hints = get_type_hints(operation.function, include_extras=True)
+    hints["idempotency_key"] = Annotated[str | None, Header(max_length=256)]
+    keyword = inspect.Parameter.KEYWORD_ONLY
+    own = list(inspect.signature(operation.function).parameters.values())[2:]
+    endpoint.__signature__ = inspect.Signature(  # type: ignore[attr-defined]
+        [
+            inspect.Parameter("request", keyword, annotation=Request),
+            *(
+                parameter.replace(kind=keyword, annotation=hints[parameter.name])
+                for parameter in own
+            ),
+        ]
+    )
+    return endpoint

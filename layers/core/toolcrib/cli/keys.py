@@ -1,0 +1,78 @@
+"""`toolcrib keys`."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import typer
+
+from toolcrib.cli.common import AsJson, connection, note, print_json, print_table, read_all, say
+
+if TYPE_CHECKING:
+    from toolcrib.operations.keys import NewKey
+
+commands = typer.Typer()
+keys = typer.Typer(help="Make, list, rotate and revoke API keys.", no_args_is_help=True)
+commands.add_typer(keys, name="keys")
+
+
+@keys.command()
+def create(
+    name: str,
+    role: Annotated[Literal["admin", "agent", "search"], typer.Option()],
+    tools: Annotated[
+        list[str] | None, typer.Option(metavar="GLOB", help="Only these tools. May be repeated.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Make a key and print it, this once."""
+    from toolcrib.operations.keys import KeyRequest, create_key
+
+    with connection() as service:
+        request = KeyRequest(name=name, role=role, tools=tools or ["*"])
+        _print_key(service.send(create_key, request), as_json)
+
+
+@keys.command("list")
+def list_(as_json: AsJson = False) -> None:
+    """List the callers that have keys."""
+    from toolcrib.operations.keys import list_keys
+
+    with connection() as service:
+        reply = read_all(lambda cursor: service.send(list_keys, cursor), "keys")
+    if as_json:
+        return print_json(reply)
+    print_table(
+        ["NAME", "ROLE", "TOOLS"], [(k.name, k.role, " ".join(k.tools)) for k in reply.keys]
+    )
+
+
+@keys.command()
+def rotate(
+    name: str,
+    overlap_seconds: Annotated[int, typer.Option(help="How long the old key still works.")] = 0,
+    as_json: AsJson = False,
+) -> None:
+    """Replace a key and print the new one. Its threads stay, and its runs go on."""
+    from toolcrib.operations.keys import Rotation, rotate_key
+
+    with connection() as service:
+        rotation = Rotation(overlap_seconds=overlap_seconds)
+        _print_key(service.send(rotate_key, name, rotation), as_json)
+
+
+@keys.command()
+def revoke(name: str, as_json: AsJson = False) -> None:
+    """Stop a key, and the runs that it has started."""
+    from toolcrib.operations.keys import revoke_key
+
+    with connection() as service:
+        reply = service.send(revoke_key, name)
+    print_json(reply) if as_json else say(f"Revoked the key of {name}.")
+
+
+def _print_key(reply: NewKey, as_json: bool) -> None:
+    if as_json:
+        return print_json(reply)
+    note(f"The key for {reply.name} ({reply.role}). It is not stored, so keep it now.")
+    say(reply.key)

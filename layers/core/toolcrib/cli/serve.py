@@ -1,0 +1,45 @@
+"""`toolcrib serve`."""
+
+from typing import Annotated
+
+import typer
+
+from toolcrib.cli.common import note
+
+commands = typer.Typer()
+
+
+@commands.command()
+def serve(
+    port: Annotated[int, typer.Option(min=0, max=65535)] = 8080,
+    host: Annotated[str, typer.Option(help="Put TLS in front of anything but loopback.")] = (
+        "127.0.0.1"
+    ),
+) -> None:
+    """Serve the HTTP API and the console on the local data."""
+    import logging
+    import socket
+
+    from aws_lambda_powertools.logging.formatter import LambdaPowertoolsFormatter
+
+    from toolcrib.agent.claude import check_model
+    from toolcrib.api.server import Server
+    from toolcrib.bootstrap import LocalApp
+    from toolcrib.settings import read_settings
+
+    handler = logging.StreamHandler()
+    handler.setFormatter(LambdaPowertoolsFormatter())
+    logging.basicConfig(level=logging.WARNING, handlers=[handler])
+    logging.getLogger("toolcrib").setLevel(logging.INFO)
+
+    app = LocalApp(read_settings())
+    check_model(app.settings.model)
+    server = Server(app)
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    listener = socket.create_server((host, port), family=family, backlog=2048)
+    # Accepted connections inherit it. Without it each reply would wait 40 ms for an ACK.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    note(f"Serving {app.settings.home} at http://{host}:{listener.getsockname()[1]}")
+    if not app.keys.page("", 1):
+        note("There is no key yet. Make one with: toolcrib keys create NAME --role admin")
+    server.run([listener])

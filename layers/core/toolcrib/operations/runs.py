@@ -1,0 +1,168 @@
+"""Starting, following and steering runs."""
+
+import base64
+import time
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+from pydantic_core import to_json
+
+from toolcrib.access.caller import Caller
+from toolcrib.agent.events import Event, events_of
+from toolcrib.agent.run import INLINE_CALL_S, MAX_WAIT_S, Label, Run, RunRequest
+from toolcrib.bootstrap import App
+from toolcrib.catalog.tool import Json
+from toolcrib.errors import Invalid
+from toolcrib.operations import MAX_PAGE_BYTES, operation, position
+from toolcrib.ports import Task
+from toolcrib.targets.call import ToolResult
+from toolcrib.targets.content import media_block, text_block
+
+_RUNS_A_PAGE = 50
+
+
+class _Answer(BaseModel):
+    model_config = ConfigDict(extra="forbid", use_attribute_docstrings=True)
+
+    call_id: Label
+    wait_seconds: float = Field(MAX_WAIT_S, ge=0, le=MAX_WAIT_S)
+
+
+class Approval(_Answer):
+    approve: bool = Field(strict=True)
+    user: Label | None = None
+    """The person who decided, for the journal."""
+
+
+class CallerResult(_Answer):
+    content: Any
+    """Text, a list of `text` and base64 `image` blocks, or any other JSON."""
+    is_error: bool = False
+
+    def result(self) -> ToolResult:
+        content: str | list[Json]
+        if isinstance(self.content, str):
+            content = self.content
+        elif isinstance(self.content, list) and (blocks := list(map(_block, self.content))):
+            content = [b for b in blocks if b] if all(blocks) else to_json(self.content).decode()
+        else:
+            content = to_json(self.content).decode()
+        return ToolResult(content=content, is_error=self.is_error)
+
+
+class Events(BaseModel):
+    events: list[Event]
+    # Null once the run has ended and all its events have been read.
+    next_cursor: str | None
+
+
+class RunList(BaseModel):
+    runs: list[Run]
+    next_cursor: str | None
+
+
+@operation("POST", "/v1/runs", "agent")
+def start_run(
+    app: App, caller: Caller, body: RunRequest, idempotency_key: str | None = None
+) -> Run:
+    """Send a message. The reply is 200 if the run has ended or waits, and 202 if it goes on."""
+    if idempotency_key:
+        if body.idempotency_key not in (None, idempotency_key):
+            raise Invalid("The header Idempotency-Key and the body's idempotency_key differ.")
+        body = RunRequest(**dict(body) | {"idempotency_key": idempotency_key})
+    return settle(app, caller, app.runs.start(caller, body), body.wait_seconds)
+
+
+@operation("GET", "/v1/runs", "admin")
+def list_runs(
+    app: App, caller: Caller, status: Literal["waiting"] | None = None, cursor: str | None = None
+) -> RunList:
+    """List every caller's runs, newest first."""
+    listed = app.journal.records.latest(status, cursor or None, _RUNS_A_PAGE)
+    runs, size = [], 0
+    for place, record in listed:
+        runs.append(record.run)
+        size += len(record.run.model_dump_json().encode())
+        if size > MAX_PAGE_BYTES or len(runs) == _RUNS_A_PAGE:
+            return RunList(runs=runs, next_cursor=place)
+    return RunList(runs=runs, next_cursor=None)
+
+
+@operation("GET", "/v1/runs/{id}", "agent")
+def get_run(app: App, caller: Caller, id: str) -> Run:
+    """Read a run."""
+    return app.runs.record(caller, id).run
+
+
+@operation("GET", "/v1/runs/{id}/events", "agent")
+def run_events(app: App, caller: Caller, id: str, cursor: str | None = None) -> Events:
+    """Read a run's steps. To follow it, ask again with `next_cursor` until that is null."""
+    record = app.runs.record(caller, id)
+    start = max(position(cursor), record.first_page)
+    events, size = [], 0
+    for page, entries in app.journal.pages(record.thread, start, record.last_page + 1):
+        found = [event for entry in entries if entry.run == id for event in events_of(entry)]
+        events += found
+        size += sum(len(event.model_dump_json().encode()) for event in found)
+        start = page + 1
+        if size > MAX_PAGE_BYTES:
+            break
+    finished = record.run.ended and start > record.last_page
+    return Events(events=events, next_cursor=None if finished else str(start))
+
+
+@operation("POST", "/v1/runs/{id}/approvals", "agent")
+def approve(app: App, caller: Caller, id: str, body: Approval) -> Run:
+    """Approve or decline one pending call, exactly as it is shown."""
+    run = app.runs.decide(caller, id, body.call_id, body.approve, body.user)
+    return settle(app, caller, run, body.wait_seconds)
+
+
+@operation("POST", "/v1/runs/{id}/tool-results", "agent")
+def tool_result(app: App, caller: Caller, id: str, body: CallerResult) -> Run:
+    """Give the result of a tool that the caller has run."""
+    run = app.runs.give_result(caller, id, body.call_id, body.result())
+    return settle(app, caller, run, body.wait_seconds)
+
+
+@operation("POST", "/v1/runs/{id}/cancel", "agent")
+def cancel(app: App, caller: Caller, id: str) -> Run:
+    """End a run. A tool call that is under way finishes, and no other begins."""
+    return app.runs.cancel(caller, id)
+
+
+def settle(app: App, caller: Caller, run: Run, wait_s: float) -> Run:
+    """Set the run going, and return it when it ends or waits, or when the time is up."""
+    if run.settled:
+        return run
+    until = time.monotonic() + wait_s
+    changed = app.journal.records.watch(run.id)
+    if app.works_inline and wait_s >= INLINE_CALL_S:
+        app.driver.advance(run.id, app.clock() + wait_s, inline=True)
+    else:
+        app.backend.queue.send(Task("run", run.id))
+    pause_s = 0.05
+    while wait_s and not run.settled:
+        # Another process may be at work, and that sets no event here.
+        if changed.wait(max(min(pause_s, until - time.monotonic()), 0)):
+            changed = app.journal.records.watch(run.id)
+        run = app.runs.record(caller, run.id).run
+        pause_s = min(pause_s * 1.5, 0.5)
+        if time.monotonic() >= until:
+            break
+    return run
+
+
+def _block(value: Any) -> Json | None:
+    match value:
+        case {"type": "text", "text": str(text)}:
+            return text_block(text)
+        case {
+            "type": "image" | "document" as kind,
+            "source": {"type": "base64", "data": str(data)},
+        }:
+            try:
+                return media_block(base64.b64decode(data), kind)
+            except ValueError as exc:
+                raise Invalid(f"The {kind}'s data is not base64: {exc}.") from exc
+    return None

@@ -1,0 +1,89 @@
+"""Listing, reading and deleting threads. An admin reaches another caller's with `owner`."""
+
+from pydantic import BaseModel
+
+from toolcrib.access.caller import Caller
+from toolcrib.agent.thread import Thread
+from toolcrib.bootstrap import App
+from toolcrib.errors import NotFound
+from toolcrib.operations import MAX_PAGE_BYTES, operation, position
+
+_THREADS_A_PAGE = 200
+
+
+class ThreadInfo(BaseModel):
+    thread_id: str
+    created_at: float
+
+
+class ThreadList(BaseModel):
+    threads: list[ThreadInfo]
+    next_cursor: str | None
+
+
+class Message(BaseModel):
+    run_id: str
+    message: str
+    user: str | None
+    at: float
+
+
+class History(BaseModel):
+    thread_id: str
+    messages: list[Message]
+    next_cursor: str | None
+
+
+class DeletedThread(BaseModel):
+    thread_id: str
+
+
+@operation("GET", "/v1/threads", "agent")
+def list_threads(
+    app: App, caller: Caller, owner: str | None = None, cursor: str | None = None
+) -> ThreadList:
+    """List a caller's threads."""
+    names = app.journal.names(_owner(caller, owner), cursor or "", _THREADS_A_PAGE)
+    return ThreadList(
+        threads=[
+            ThreadInfo(thread_id=n.thread_id, created_at=n.created_at) for n in names.values()
+        ],
+        next_cursor=max(names) if len(names) == _THREADS_A_PAGE else None,
+    )
+
+
+@operation("GET", "/v1/threads/{thread_id}", "agent")
+def get_thread(
+    app: App, caller: Caller, thread_id: str, owner: str | None = None, cursor: str | None = None
+) -> History:
+    """List a thread's messages, each with its run."""
+    thread = _find(app, caller, thread_id, owner)
+    messages, size = [], 0
+    for page, entry in app.journal.messages(thread, position(cursor)):
+        if size > MAX_PAGE_BYTES:
+            return History(thread_id=thread_id, messages=messages, next_cursor=str(page))
+        text, user = entry.request.message, entry.request.user
+        messages.append(Message(run_id=entry.run, message=text, user=user, at=entry.at))
+        size += len(messages[-1].model_dump_json().encode())
+    return History(thread_id=thread_id, messages=messages, next_cursor=None)
+
+
+@operation("DELETE", "/v1/threads/{thread_id}", "agent")
+def delete_thread(
+    app: App, caller: Caller, thread_id: str, owner: str | None = None
+) -> DeletedThread:
+    """Delete a thread with its runs, journal and stored results."""
+    app.runs.delete_thread(_find(app, caller, thread_id, owner))
+    return DeletedThread(thread_id=thread_id)
+
+
+def _owner(caller: Caller, owner: str | None) -> str:
+    if owner and owner != caller.name and caller.role != "admin":
+        raise NotFound(f"There are no threads of {owner!r}.")
+    return owner or caller.name
+
+
+def _find(app: App, caller: Caller, thread_id: str, owner: str | None) -> Thread:
+    if thread := app.journal.find(_owner(caller, owner), thread_id):
+        return thread
+    raise NotFound(f"There is no thread {thread_id!r}.")
