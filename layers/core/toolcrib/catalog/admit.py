@@ -7,7 +7,7 @@ from pydantic import ValidationError
 
 from toolcrib.catalog.arguments import find_faults
 from toolcrib.catalog.entries import check_entry, entry_name, is_entry
-from toolcrib.catalog.names import prefix_of, tool_name
+from toolcrib.catalog.names import prefix_of, spare_name, tool_name
 from toolcrib.catalog.repair import rename, rename_keys, repair
 from toolcrib.catalog.schema import upgrade
 from toolcrib.catalog.tool import Json, Original, Tool
@@ -37,8 +37,10 @@ def admit(raw: Json, source: str | None = None) -> Tool:
         given = _given_schema(fields, earlier)
         schema, arguments = repair(given)
         fields |= {"name": tool_name(name, source), "input_schema": schema, "source": source}
-        if earlier or schema is not given or fields["name"] != prefix_of(source) + name:
-            own_name = earlier.name if earlier else name
+        own_name = name
+        if earlier and not source and name in (tool_name(earlier.name), spare_name(earlier.name)):
+            own_name = earlier.name
+        if schema is not given or fields["name"] != prefix_of(source) + own_name:
             fields["original"] = Original(name=own_name, input_schema=given, arguments=arguments)
         tool = Tool.model_validate(fields)
     except ValidationError as exc:
@@ -52,6 +54,14 @@ def admit(raw: Json, source: str | None = None) -> Tool:
         # What is stored must pass again when it is restored from an export.
         check_value({"input_schema": schema}, "The repaired schema", MAX_TOOL_BYTES)
     return _with_examples(tool, earlier) if tool.input_examples else tool
+
+
+def under_name(tool: Tool, name: str) -> Tool:
+    """Give an admitted tool its spare name, because another has the plain one."""
+    if name == tool.name:
+        return tool
+    original = tool.original or Original(name=tool.own_name, input_schema=tool.input_schema)
+    return tool.model_copy(update={"name": name, "original": original})
 
 
 def storable(raw: Any) -> Json:

@@ -5,13 +5,16 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from toolcrib.access.caller import Caller
+from toolcrib.catalog.names import is_tool_name
 from toolcrib.catalog.tool import Tool
 from toolcrib.errors import Conflict, NotFound
-from toolcrib.ports import ABSENT, MAX_WRITES, Delete, Put, Store, Write
+from toolcrib.ports import ABSENT, MAX_WRITES, Delete, Item, Put, Store, Write
 
 # Partitions that start with "catalog/" have a table of their own on AWS, with a stream.
 _TOOLS = "catalog/tools"
 _LOG = "catalog/log"
+# The names of the tools that have an `entry`.
+_ENTRIES = "entries"
 
 
 @dataclass(frozen=True)
@@ -22,13 +25,23 @@ class Change:
     names: list[str]
 
 
+def scan_names(store: Store, partition: str, after: str = "", prefix: str = "") -> Iterator[Item]:
+    """Yield the items of a partition whose keys are names, a page at a time."""
+    after, before = max(after, prefix), f"{prefix}~"  # "~" sorts after a name's characters.
+    while after < before and (page := store.scan(partition, after=after, before=before, limit=500)):
+        yield from page
+        after = page[-1].key
+
+
 class Catalog:
     def __init__(self, store: Store, on_change: Callable[[], None]) -> None:
         self._store = store
         self._on_change = on_change
 
     def get(self, name: str, caller: Caller) -> Tool:
-        item = self._store.get(_TOOLS, name) if caller.may_use(name) else None
+        item = (
+            self._store.get(_TOOLS, name) if is_tool_name(name) and caller.may_use(name) else None
+        )
         if item is None:
             raise NotFound(f"There is no tool named {name!r}.")
         return Tool.model_validate_json(item.value)
@@ -37,11 +50,10 @@ class Catalog:
         items = self._store.get_many(_TOOLS, names)
         return {name: Tool.model_validate_json(item.value) for name, item in items.items()}
 
-    def scan(self, after: str = "") -> Iterator[Tool]:
+    def scan(self, after: str = "", prefix: str = "") -> Iterator[Tool]:
         """Yield the tools in the order of their names."""
-        while page := self._store.scan(_TOOLS, after=after, limit=500):
-            yield from (Tool.model_validate_json(item.value) for item in page)
-            after = page[-1].key
+        for item in scan_names(self._store, _TOOLS, after, prefix):
+            yield Tool.model_validate_json(item.value)
 
     def changes(self, after: int, limit: int | None = None) -> list[Change]:
         items = self._store.scan(_LOG, after=f"{after:012d}", limit=limit)
@@ -51,28 +63,56 @@ class Catalog:
         last = self._store.scan(_LOG, limit=1, reverse=True)
         return int(last[0].key) if last else 0
 
+    def entries(self) -> list[Tool]:
+        """Return the enabled tools that are Anthropic's own entries, without reading the rest."""
+        tools = self.get_many([item.key for item in self._store.scan(_ENTRIES)])
+        return [tool for _, tool in sorted(tools.items()) if tool.entry and tool.enabled]
+
     def put(self, tools: Sequence[Tool]) -> None:
-        self._write({tool.name: tool for tool in tools})
+        self.write({tool.name: tool for tool in tools})
 
     def delete(self, names: Collection[str]) -> None:
-        self._write(dict.fromkeys(names))
+        self.write(dict.fromkeys(names))
 
-    def _write(self, tools: Mapping[str, Tool | None]) -> None:
-        names = list(tools)
-        for start in range(0, len(names), MAX_WRITES - 1):
-            batch = names[start : start + MAX_WRITES - 1]
-            writes: list[Write] = [
-                Put(_TOOLS, name, tool.model_dump_json().encode())
-                if (tool := tools[name])
-                else Delete(_TOOLS, name)
-                for name in batch
-            ]
-            while True:
-                entry = Put(_LOG, f"{self.revision() + 1:012d}", json.dumps(batch).encode(), ABSENT)
-                try:
-                    self._store.write([*writes, entry])
-                    break
-                except Conflict:
-                    continue  # Another writer took this revision.
-        if names:
+    def write(self, tools: Mapping[str, Tool | None], beside: Mapping[str, Write] = {}) -> None:
+        """Store tools, and delete those that are None.
+
+        A write in `beside` shares a transaction with the tool of its name, and may raise Conflict.
+        """
+        entries = {item.key for item in self._store.scan(_ENTRIES)} if tools else set()
+        names: list[str] = []
+        writes: list[Write] = []
+        for name in {**tools, **beside}:
+            # A name takes up to three writes, and the log one.
+            if len(writes) + 4 > MAX_WRITES:
+                self._commit(names, writes)
+                names, writes = [], []
+            if name in beside:
+                writes.append(beside[name])
+            if name in tools:
+                names.append(name)
+                tool = tools[name]
+                value = tool and tool.model_dump_json().encode()
+                writes.append(Put(_TOOLS, name, value) if value else Delete(_TOOLS, name))
+                if tool and tool.entry:
+                    writes.append(Put(_ENTRIES, name, b""))
+                elif name in entries:
+                    writes.append(Delete(_ENTRIES, name))
+        if writes:
+            self._commit(names, writes)
+        if tools:
             self._on_change()
+
+    def _commit(self, names: list[str], writes: list[Write]) -> None:
+        if not names:
+            self._store.write(writes)
+            return
+        while True:
+            revision = self.revision()
+            entry = Put(_LOG, f"{revision + 1:012d}", json.dumps(names).encode(), ABSENT)
+            try:
+                self._store.write([*writes, entry])
+                return
+            except Conflict:
+                if self.revision() == revision:
+                    raise  # Otherwise another writer took this revision.

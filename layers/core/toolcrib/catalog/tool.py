@@ -60,6 +60,13 @@ class Tool(BaseModel):
         """Whether toolcrib may find this tool and run it, or have the caller run it."""
         return self.enabled and self.entry is None
 
+    @property
+    def own_name(self) -> str:
+        """The name in its file or source."""
+        if self.original:
+            return self.original.name
+        return self.name.removeprefix(f"{self.source}__") if self.source else self.name
+
     def definition(self) -> Json:
         """Return the tool as the Messages API takes it."""
         return self.model_dump(

@@ -1,3 +1,182 @@
+"""Commands that bring tools in, show and change them, and write them out."""
+
+import json
+from pathlib import Path
+from typing import Annotated, Any
+
 import typer
 
+from toolcrib.cli import sources
+from toolcrib.cli.common import AsJson, connection, note, print_json, print_table, say
+
 commands = typer.Typer()
+tools = typer.Typer(help="List, show, change and remove tools.", invoke_without_command=True)
+commands.add_typer(tools, name="tools")
+commands.add_typer(sources.commands, name="sources")
+
+OfSource = Annotated[str | None, typer.Option(metavar="NAME", help="Only this source's tools.")]
+
+
+@commands.command("import")
+def import_(
+    context: typer.Context,
+    location: Annotated[str, typer.Argument(metavar="FILE|URL", help="`-` is standard input.")],
+    source: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="Name the tools NAME__tool, and remove any it dropped."),
+    ] = None,
+    base_url: sources.BaseUrl = None,
+    approval: sources.Approval = None,
+    dry_run: sources.DryRun = False,
+    loosen: sources.Loosen = False,
+    include: sources.Include = None,
+    exclude: sources.Exclude = None,
+    tags: sources.Tags = None,
+    read_only: sources.ReadOnly = None,
+    enabled: sources.Enabled = None,
+    defer_loading: sources.Deferred = None,
+    timeout_seconds: sources.Timeout = None,
+    sync_minutes: sources.SyncMinutes = None,
+    bearer: sources.Bearer = None,
+    header_key: sources.HeaderKey = None,
+    query_key: sources.QueryKey = None,
+    basic: sources.Basic = None,
+    auth: sources.AuthJson = None,
+    as_json: AsJson = False,
+) -> None:
+    """Import definitions, an OpenAPI document, MCP servers or an export."""
+    from toolcrib.cli.importing import Import
+    from toolcrib.sources.source import check_name
+
+    stated = sources.settings_in(context.params)
+    name = None if source is None else check_name(source)
+    with connection() as c:
+        sources.finish(c, Import(c, name, stated, dry_run, loosen).run(location), as_json)
+
+
+@commands.command()
+def export(
+    file: Annotated[Path | None, typer.Argument(help="Without it, standard output.")] = None,
+    source: OfSource = None,
+    as_json: Annotated[bool, typer.Option("--json", help="An export is always JSON.")] = False,
+) -> None:
+    """Write the tools, sources and settings to a file that `import` restores."""
+    from toolcrib.operations.sources import export_tools, get_source
+    from toolcrib.sources.documents import MAX_DOCUMENT_BYTES
+    from toolcrib.sources.exports import FORMAT, VERSION
+    from toolcrib.sources.source import STATUS
+
+    with connection() as c:
+        found = [c.send(get_source, source)] if source else sources.all_sources(c)
+        page = c.send(export_tools, None, source)
+        records = list(page.tools)
+        while page.next_cursor:
+            records += (page := c.send(export_tools, page.next_cursor, source)).tools
+    # One line for each, so that two exports can be compared.
+    source_lines = ",\n".join(each.model_dump_json(exclude=STATUS) for each in found)
+    tool_lines = ",\n".join(record.model_dump_json(exclude_defaults=True) for record in records)
+    data = (
+        f'{{"format": "{FORMAT}", "version": {VERSION},\n'
+        f'"sources": [\n{source_lines}\n],\n"tools": [\n{tool_lines}\n]}}\n'
+    ).encode()
+    if file is None:
+        typer.echo(data, nl=False)
+    else:
+        file.write_bytes(data)
+        note(f"Wrote {sources.count(sum(r.state == 'listed' for r in records))} to {file}.")
+    if len(data) > MAX_DOCUMENT_BYTES:
+        note("This is more than `import` reads at once. Export each --source by itself.")
+        raise typer.Exit(1)
+
+
+@tools.callback()
+def _default(context: typer.Context, source: OfSource = None, as_json: AsJson = False) -> None:
+    if context.invoked_subcommand is None:
+        list_(source, as_json)
+
+
+@tools.command("list")
+def list_(source: OfSource = None, as_json: AsJson = False) -> None:
+    """List tools."""
+    from toolcrib.operations.tools import ToolPage, list_tools
+
+    with connection() as c:
+        page = c.send(list_tools, None, source)
+        found = list(page.tools)
+        while page.next_cursor:
+            found += (page := c.send(list_tools, page.next_cursor, source)).tools
+    if as_json:
+        print_json(ToolPage(tools=found))
+        return
+    rows = []
+    for tool in found:
+        flags = {
+            "disabled": not tool.enabled,
+            "hot": not tool.defer_loading,
+            "read-only": tool.read_only,
+            "destructive": tool.destructive,
+            "approval": tool.requires_approval and not tool.entry,
+            "entry": tool.entry,
+        }
+        policy = ",".join(flag for flag, holds in flags.items() if holds) or "-"
+        rows.append((tool.name, policy, tool.description[:200]))
+    print_table(["TOOL", "POLICY", "DESCRIPTION"], rows)
+
+
+@tools.command()
+def show(name: str, as_json: AsJson = False) -> None:
+    """Print a tool."""
+    from toolcrib.operations.tools import get_tool
+
+    with connection() as c:
+        tool = c.send(get_tool, name)
+    if as_json:
+        print_json(tool)
+    else:
+        fields = {k: v for k, v in tool.model_dump(mode="json").items() if v not in (None, [])}
+        say(json.dumps(fields, indent=2, ensure_ascii=False))
+
+
+@tools.command("set")
+def set_(
+    context: typer.Context,
+    name: str,
+    enabled: sources.Enabled = None,
+    defer_loading: sources.Deferred = None,
+    requires_approval: Annotated[
+        bool | None, typer.Option("--approval/--no-approval", help="Whether calls wait.")
+    ] = None,
+    timeout_seconds: sources.Timeout = None,
+    read_only: Annotated[
+        bool | None, typer.Option("--read-only/--no-read-only", help="It changes nothing.")
+    ] = None,
+    description: Annotated[str | None, typer.Option(help="What Claude reads.")] = None,
+    hints: Annotated[
+        list[str] | None, typer.Option("--hint", help="A request that should find it.")
+    ] = None,
+    reset: Annotated[
+        list[str] | None, typer.Option(metavar="FIELD", help="Take an override back.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Override a tool's settings, through syncs and imports."""
+    from toolcrib.operations.tools import set_tool
+    from toolcrib.sources.records import ToolSettings
+
+    stated: dict[str, Any] = dict.fromkeys(reset or ())
+    for key in ToolSettings.model_fields:
+        if context.params.get(key) not in (None, (), []):
+            stated[key] = context.params[key]
+    with connection() as c:
+        tool = c.send(set_tool, name, ToolSettings(**stated))
+    print_json(tool) if as_json else say(f"Changed {name}: {', '.join(stated) or 'nothing'}.")
+
+
+@tools.command()
+def remove(name: str, as_json: AsJson = False) -> None:
+    """Remove a tool. A source's tool stays away until the source is imported again."""
+    from toolcrib.operations.tools import delete_tool
+
+    with connection() as c:
+        tool = c.send(delete_tool, name)
+    print_json(tool) if as_json else say(f"Removed {name}.")

@@ -54,7 +54,11 @@ def from_any(entry: Any) -> Any:
     elif "parameters" in entry or entry.get("type") == "function":
         tool = {"input_schema": entry.get("parameters") or {"type": "object", "properties": {}}}
     else:
-        return {key: value for key, value in entry.items() if key not in _FOREIGN - DROPPED}
+        return {
+            key: value
+            for key, value in entry.items()
+            if key in FIELDS or key == "tags" or key not in _FOREIGN
+        }
     # Other formats grow fields of their own, so only a near miss of one of ours is passed on.
     return tool | {
         key: value

@@ -46,7 +46,7 @@ def read_file(path: Path) -> bytes:
 
 
 def fetch(url: str) -> bytes:
-    """Download a document. Redirects are followed only within its host."""
+    """Download a document. Redirects are followed only within its origin."""
     import httpx2
 
     deadline = time.monotonic() + MAX_FETCH_S
@@ -60,7 +60,7 @@ def fetch(url: str) -> bytes:
                 with http.stream("GET", address) as response:
                     if response.next_request:
                         address = response.next_request.url
-                        if address.host != shown.host:
+                        if (address.scheme, address.netloc) != (shown.scheme, shown.netloc):
                             raise Invalid(f"{shown} redirects to {address}. Import that address.")
                         continue
                     if not response.is_success:

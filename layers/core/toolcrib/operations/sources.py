@@ -1,0 +1,146 @@
+"""Import, sync and export sources."""
+
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from toolcrib.access.caller import Caller
+from toolcrib.bootstrap import App
+from toolcrib.errors import Invalid
+from toolcrib.operations import operation
+from toolcrib.operations.tools import MAX_TOOLS, after, page
+from toolcrib.sources.records import Record
+from toolcrib.sources.registry import Registry
+from toolcrib.sources.report import Refusal, Report
+from toolcrib.sources.source import Kind, Source, SourceSettings, check_name
+
+
+class _Request(BaseModel):
+    model_config = ConfigDict(extra="forbid", use_attribute_docstrings=True)
+
+    dry_run: bool = False
+    """Report the changes without making them."""
+
+
+class _Update(_Request):
+    loosen: bool = False
+    """Accept new definitions under which a tool no longer waits for approval."""
+
+
+class SyncRequest(_Update):
+    background: bool = False
+    """Leave it to the worker, for a source that takes longer than a request may."""
+
+
+class ImportRequest(_Update):
+    settings: SourceSettings
+
+
+class UploadRequest(_Update):
+    kind: Kind = "definitions"
+    settings: SourceSettings = SourceSettings()
+    tools: list[Any] = Field(max_length=MAX_TOOLS)
+    refused: list[Refusal] = Field([], max_length=MAX_TOOLS)
+    """Definitions that the sender could not read. Their older versions get the new settings."""
+
+
+class PruneRequest(_Request):
+    keep: list[str] = Field(min_length=1)
+    """The names, as the source gives them, of all the tools that it still has."""
+
+
+class RestoreRequest(_Request):
+    sources: list[Source] = Field([], max_length=MAX_TOOLS)
+    tools: list[Record] = Field([], max_length=MAX_TOOLS)
+
+
+class SourcePage(BaseModel):
+    sources: list[Source]
+    next_cursor: str | None = None
+
+
+class ExportPage(BaseModel):
+    tools: list[Record]
+    next_cursor: str | None = None
+
+
+@operation("GET", "/v1/sources", "admin")
+def list_sources(app: App, caller: Caller, cursor: str | None = None) -> SourcePage:
+    """List sources, with their settings and the state of their last sync."""
+    items, next_cursor = page(Registry(app.backend.store).scan(after(cursor)))
+    return SourcePage(sources=items, next_cursor=next_cursor)
+
+
+@operation("GET", "/v1/sources/{name}", "admin")
+def get_source(app: App, caller: Caller, name: str) -> Source:
+    """Read a source."""
+    return Registry(app.backend.store).get(name)
+
+
+@operation("PUT", "/v1/sources/{name}", "admin")
+def import_source(app: App, caller: Caller, name: str, body: ImportRequest) -> Report:
+    """Import a source from the `location` or MCP `server` in its settings."""
+    return app.sources.load(caller, name, body.settings, dry_run=body.dry_run, loosen=body.loosen)
+
+
+@operation("PATCH", "/v1/sources/{name}", "admin")
+def set_source(app: App, caller: Caller, name: str, body: SourceSettings) -> Source:
+    """Change some settings. Filters and addresses show in the tools at the next sync."""
+    return app.sources.change(caller, name, body)
+
+
+@operation("DELETE", "/v1/sources/{name}", "admin")
+def delete_source(app: App, caller: Caller, name: str) -> Report:
+    """Remove a source with its tools and their overrides."""
+    return app.sources.remove(name)
+
+
+@operation("POST", "/v1/sources/{name}/sync", "admin")
+def sync_source(app: App, caller: Caller, name: str, body: SyncRequest = SyncRequest()) -> Report:  # noqa: B008
+    """Read a source again. This never loosens approval, or sends calls anywhere new, by itself."""
+    if not body.background:
+        return app.sources.sync(caller, name, dry_run=body.dry_run, loosen=body.loosen)
+    if body.dry_run or body.loosen:
+        raise Invalid("A sync in the background takes neither dry_run nor loosen.")
+    app.sources.sync_later(caller, name)
+    return Report(notes=["The sync is queued. The source will show how it ended."])
+
+
+@operation("POST", "/v1/sources/{name}/tools", "admin")
+def upload_tools(app: App, caller: Caller, name: str, body: UploadRequest) -> Report:
+    """Add or update one batch of a source's tools, as filtered by the sender. None is removed."""
+    from toolcrib.sources.definitions import from_any
+    from toolcrib.sources.listing import listing_of
+
+    listing = listing_of([from_any(entry) for entry in body.tools])
+    listing.refused += body.refused
+    return app.sources.store(
+        caller, name, body.kind, body.settings, listing, dry_run=body.dry_run, loosen=body.loosen
+    )
+
+
+@operation("POST", "/v1/sources/{name}/prune", "admin")
+def prune_source(app: App, caller: Caller, name: str, body: PruneRequest) -> Report:
+    """After the last batch, remove the tools that the source has dropped."""
+    Registry(app.backend.store).get(name)
+    return app.sources.prune(name, body.keep, dry_run=body.dry_run)
+
+
+@operation("GET", "/v1/export", "admin")
+def export_tools(
+    app: App, caller: Caller, cursor: str | None = None, source: str | None = None
+) -> ExportPage:
+    """List each tool's definition and overrides, in the form that a restore takes."""
+    from toolcrib.sources.exports import export
+
+    records = export(
+        app.catalog, app.backend.store, after(cursor), check_name(source) if source else None
+    )
+    items, next_cursor = page(record for record in records if caller.may_use(record.name))
+    return ExportPage(tools=items, next_cursor=next_cursor)
+
+
+@operation("POST", "/v1/restore", "admin")
+def restore_tools(app: App, caller: Caller, body: RestoreRequest) -> Report:
+    """Restore one batch of exported tools, with the sources that they belong to."""
+    return app.sources.restore(caller, body.sources, body.tools, dry_run=body.dry_run)

@@ -1,0 +1,126 @@
+"""From a document or a server's list to the definitions that an import stores."""
+
+import json
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+from toolcrib.catalog.admit import storable
+from toolcrib.catalog.entries import entry_name, is_entry
+from toolcrib.catalog.target import SECRET_REFERENCE
+from toolcrib.catalog.tool import Json
+from toolcrib.catalog.values import whole_text
+from toolcrib.errors import Invalid
+from toolcrib.sources import documents
+from toolcrib.sources.definitions import definitions_in, from_any
+from toolcrib.sources.report import Refusal, Report
+from toolcrib.sources.source import Kind, SourceSettings
+
+
+@dataclass
+class Listing:
+    """Definitions in toolcrib's form that can travel as JSON, each with a name of its own."""
+
+    tools: list[Json] = field(default_factory=list)
+    refused: list[Refusal] = field(default_factory=list)
+
+    def names_to_keep(self, report: Report) -> list[str] | None:
+        """Return the own names of the source's tools, or None if that is too unsure to act on."""
+        if not report.stored:
+            return None
+        if any(refusal.name is None for refusal in self.refused):
+            report.notes.append("No tool was removed, because a refused definition has no name.")
+            return None
+        return [name_of(raw) or "" for raw in self.tools] + [r.name or "" for r in self.refused]
+
+
+def kind_of(document: Any) -> Kind:
+    from toolcrib.sources.openapi import is_openapi
+
+    return "openapi" if is_openapi(document) else "definitions"
+
+
+def list_document(document: Any, location: str, settings: SourceSettings) -> Listing:
+    if kind_of(document) == "openapi":
+        from toolcrib.sources.openapi import convert
+
+        results = list(
+            convert(document, location, settings.base_url, auth=settings.auth, load=documents.read)
+        )
+        refused = [
+            Refusal(name=whole_text(r[0]), reason=whole_text(r[1]))
+            for r in results
+            if isinstance(r, tuple)
+        ]
+        return select([r for r in results if isinstance(r, dict)], settings, refused)
+    raws = [_based(from_any(entry), settings.base_url) for entry in definitions_in(document)]
+    return select(raws, settings, foreign=documents.is_url(location))
+
+
+def select(
+    raws: list[Any],
+    settings: SourceSettings,
+    refused: Iterable[Refusal] = (),
+    *,
+    foreign: bool = False,
+) -> Listing:
+    """Apply the filters. Nothing left is an error, so that it removes nothing."""
+    by_name = settings.model_copy(update={"tags": [], "read_only": False})
+    refused = list(refused)
+    if not raws and not refused:
+        raise Invalid("It lists no tools, so nothing was changed.")
+    chosen = [raw for raw in raws if not isinstance(raw, dict) or settings.selects(raw)]
+    listing = listing_of(chosen, foreign=foreign)
+    listing.refused += [r for r in refused if by_name.selects({"name": r.name})]
+    if not listing.tools and not listing.refused:
+        raise Invalid(f"The filters leave none of its {len(raws)} tools, so nothing was changed.")
+    return listing
+
+
+def listing_of(raws: list[Any], *, foreign: bool = False) -> Listing:
+    """`foreign` definitions come from a URL, so an admin has not seen them."""
+    from toolcrib.catalog.names import is_tool_name
+
+    tools: dict[str, Json] = {}
+    refused = []
+    for place, raw in enumerate(raws, 1):
+        name = name_of(raw)
+        try:
+            raw = storable(raw)
+            if name is None:
+                raise Invalid("A tool needs a `name`, as text.")
+            if foreign and (power := _power_of(raw)):
+                raise Invalid(
+                    f"A definition from a URL cannot name {power}. Download and read the file, "
+                    "then import it."
+                )
+            if tools.setdefault(name, raw) != raw:
+                raise Invalid("An earlier definition has this name. That one is kept.")
+        except Invalid as exc:
+            reason = str(exc) if name else f"Definition {place}: {exc}"
+            refused.append(Refusal(name=name, reason=reason))
+    # A name that needs no repair has the first claim to itself.
+    return Listing(
+        [tools[name] for name in sorted(tools, key=lambda n: not is_tool_name(n))], refused
+    )
+
+
+def name_of(raw: Any) -> str | None:
+    if not isinstance(raw, dict):
+        return None
+    name = entry_name(raw) if is_entry(raw) else raw.get("name")
+    return whole_text(name[:1000]) if isinstance(name, str) and name.strip() else None
+
+
+def _power_of(raw: Json) -> str | None:
+    target = raw["target"] if isinstance(raw.get("target"), dict) else {}
+    if raw.get("auth") or SECRET_REFERENCE.search(json.dumps(target)):
+        return "a secret"
+    return {"stdio": "a command", "lambda": "a Lambda function"}.get(str(target.get("type")))
+
+
+def _based(raw: Any, base_url: str | None) -> Any:
+    match raw:
+        case {"target": {"url": str(url)} as target} if base_url and url.startswith("/"):
+            return {**raw, "target": {**target, "url": base_url.rstrip("/") + url}}
+    return raw

@@ -1,0 +1,119 @@
+"""A tool in the catalog is made of three layers: its source's settings, its definition, and an
+admin's overrides. A record keeps the last two apart, so that either can change without the other.
+"""
+
+from collections.abc import Collection, Iterator
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from toolcrib.catalog.catalog import scan_names
+from toolcrib.catalog.names import prefix_of
+from toolcrib.catalog.tool import MAX_TIMEOUT_S, Json, Tool
+from toolcrib.ports import ABSENT, Delete, Item, Put, Store
+from toolcrib.sources.source import Source, needs_approval, origin_of
+
+_RECORDS = "records"
+# These only make sense together, so overriding one overrides all.
+SCHEMA_FIELDS = {"input_schema", "input_examples", "original", "entry"}
+
+
+class ToolSettings(BaseModel):
+    """Overrides for one tool. They outlast syncs and imports; null takes one back."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    enabled: bool | None = None
+    defer_loading: bool | None = None
+    requires_approval: bool | None = None
+    timeout_seconds: float | None = Field(None, gt=0, le=MAX_TIMEOUT_S)
+    read_only: bool | None = None
+    idempotent: bool | None = None
+    destructive: bool | None = None
+    description: str | None = Field(None, max_length=100_000)
+    hints: list[Annotated[str, Field(max_length=1000)]] | None = Field(None, max_length=100)
+
+
+class Record(BaseModel):
+    """Each tool of a source has one. Any other tool gets one with its first override."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    # The tool as admitted, with only the fields that were stated.
+    definition: Json
+    overrides: Json = {}
+    # A tool that its source dropped, or an admin deleted, keeps its record in case it returns.
+    state: Literal["listed", "dropped", "deleted"] = "listed"
+    version: str = Field(ABSENT, exclude=True)
+
+    @classmethod
+    def of(cls, tool: Tool) -> "Record":
+        """Make the record of a stored tool that has none."""
+        return cls(
+            definition=tool.model_dump(
+                mode="json", exclude_defaults=True, exclude={"requires_approval"}
+            )
+            | (
+                {"requires_approval": tool.requires_approval}
+                if tool.requires_approval == tool.read_only
+                else {}
+            )
+        )
+
+    @property
+    def name(self) -> str:
+        return str(self.definition["name"])
+
+    @property
+    def source(self) -> str | None:
+        return self.definition.get("source")
+
+    @property
+    def own_name(self) -> str:
+        original = self.definition.get("original")
+        return original["name"] if original else self.name.removeprefix(prefix_of(self.source))  # type: ignore[no-any-return]
+
+    def but(self, **changes: object) -> "Record":
+        return self.model_copy(update=changes)
+
+    def tool(self, source: Source | None) -> Tool:
+        fields = {**self.definition, **self.overrides}
+        if fields.get("read_only") and fields.get("destructive"):
+            del fields["destructive" if "read_only" in self.overrides else "read_only"]
+        if source:
+            fields.setdefault("requires_approval", needs_approval(source.approval, fields))
+            fields.setdefault("defer_loading", source.defer_loading)
+            fields.setdefault("timeout_seconds", source.timeout_seconds)
+            if not source.enabled and "enabled" not in self.overrides:
+                fields["enabled"] = False
+            if source.auth and source.origin and origin_in(fields) == source.origin:
+                fields.setdefault("auth", source.auth)
+        return Tool.model_validate(fields)
+
+    def put(self) -> Put:
+        return Put(_RECORDS, self.name, self.model_dump_json().encode(), self.version)
+
+    def delete(self) -> Delete:
+        return Delete(_RECORDS, self.name, self.version)
+
+
+def origin_in(definition: Json) -> str | None:
+    url = (definition.get("target") or {}).get("url")
+    return origin_of(url) if url else None
+
+
+def get_records(store: Store, names: Collection[str]) -> dict[str, Record]:
+    return {name: _load(item) for name, item in store.get_many(_RECORDS, names).items()}
+
+
+def scan_records(store: Store, source: str) -> Iterator[Record]:
+    records = map(_load, scan_names(store, _RECORDS, prefix=prefix_of(source)))
+    return (record for record in records if record.source == source)
+
+
+def records_after(store: Store, after: str, prefix: str = "") -> Iterator[Record]:
+    return map(_load, scan_names(store, _RECORDS, after, prefix))
+
+
+def _load(item: Item) -> Record:
+    return Record.model_validate_json(item.value).but(version=item.version)

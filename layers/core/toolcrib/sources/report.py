@@ -1,0 +1,42 @@
+"""What an import or a sync did."""
+
+from pydantic import BaseModel, ConfigDict
+
+
+class Refusal(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    # None for a definition that has no name. Then the reason gives its place.
+    name: str | None
+    reason: str
+
+
+class Report(BaseModel):
+    model_config = ConfigDict(use_attribute_docstrings=True)
+
+    stored: list[str] = []
+    """Every tool that was taken, whether or not it changed."""
+    refused: list[Refusal] = []
+    added: list[str] = []
+    changed: dict[str, list[str]] = {}
+    """The fields that changed, by tool."""
+    removed: list[str] = []
+    renamed: dict[str, str] = {}
+    """The given name of each tool whose name was repaired, by its new one."""
+    held: list[str] = []
+    """Tools that still wait for approval, although their new definitions would not."""
+    without_approval: int = 0
+    """How many of the stored tools run without approval."""
+    notes: list[str] = []
+    dry_run: bool = False
+
+    def add(self, other: "Report") -> None:
+        self.stored += other.stored
+        self.refused += other.refused
+        self.added += other.added
+        self.changed |= other.changed
+        self.removed += other.removed
+        self.renamed |= other.renamed
+        self.held += other.held
+        self.without_approval += other.without_approval
+        self.notes = list(dict.fromkeys(self.notes + other.notes))
