@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from toolcrib.errors import TooLarge
-from toolcrib.sources.openapi import convert, shapes
+from toolcrib.sources.openapi import budget, convert
 from toolcrib.sources.openapi.schemas import MAX_SCHEMA_BYTES
 
 from .documents import STRING, accepts, body, document, fields, only_tool, parameter, ref
@@ -36,6 +36,7 @@ def levels(count, level):
         ({"allOf": [ref("Size"), {"enum": ["M", "XL"]}]}, ["M"], ["S", "XL"]),
         ({"oneOf": [fields(a=STRING), fields(b=STRING)]}, [{"a": "x"}], [1]),
         ({"type": "array", "items": STRING, "enum": ["a", "b"]}, [["a", "b"]], [["c"], "a"]),
+        ({"enum": [], "oneOf": [{"const": "a"}]}, ["a"], ["b"]),
         ({"type": "string", "enum": [1, 2]}, [1], [3]),
         (fields(a={**STRING, "required": True}), [{"a": "x"}], [{}]),
         (ref("a~1b%20c"), [1], ["1"]),
@@ -138,8 +139,16 @@ def test_a_huge_enum_does_not_cost_the_other_arguments_their_depth():
     assert accepts(tool, {"zone": "zone 8999"})
 
 
+def test_a_huge_argument_does_not_flatten_a_small_one():
+    bomb = levels(30, lambda below: fields(**dict.fromkeys("abcdefghi", below)))
+    deep = fields(a=fields(b=fields(c=fields(d=fields(e=STRING)))))
+    tool = tool_for(fields(huge=ref("L0"), deep=deep) | {"required": ["deep"]}, **bomb)
+
+    assert tool.input_schema["properties"]["deep"] == deep
+
+
 def test_a_document_that_needs_too_much_work_is_refused_whole(monkeypatch):
-    monkeypatch.setattr(shapes, "MAX_STEPS", 50_000)
+    monkeypatch.setattr(budget, "MAX_STEPS", 50_000)
     bomb = levels(30, lambda below: fields(**dict.fromkeys("abcdefghi", below)))
     api = document(requestBody=body(ref("L0")), schemas=bomb)
     api["paths"] = {f"/{n}": api["paths"]["/bins"] for n in range(100)}
@@ -151,7 +160,8 @@ def test_a_document_that_needs_too_much_work_is_refused_whole(monkeypatch):
 KEYS = """$ref type enum const properties items required allOf oneOf anyOf nullable readOnly format
 additionalProperties patternProperties description title example examples schema content name in
 style explode encoding contentType application/json multipart/form-data parameters requestBody
-servers url variables default responses 200 tags operationId consumes collectionFormat""".split()
+servers url variables default responses 200 tags operationId consumes collectionFormat"""
+KEYS = KEYS.split()
 WORDS = ["#/components/schemas/A", "#", "array", "object", "file", "path", "body", "formData", "id"]
 JUNK = st.recursive(
     st.none() | st.booleans() | st.integers(0, 2) | st.sampled_from(WORDS),

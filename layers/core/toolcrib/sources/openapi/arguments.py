@@ -11,7 +11,7 @@ from toolcrib.sources.openapi.bodies import STYLES, BodyPlan, encoding, plan_bod
 from toolcrib.sources.openapi.operations import FAULTS, Operation, described
 from toolcrib.sources.openapi.paths import Routes
 from toolcrib.sources.openapi.references import References, mapping
-from toolcrib.sources.openapi.schemas import MAX_SCHEMA_BYTES, TooBig, write_schema
+from toolcrib.sources.openapi.schemas import MAX_SCHEMA_BYTES, Schemas, TooBig
 from toolcrib.sources.openapi.shapes import Shapes
 from toolcrib.targets.request import RESERVED_HEADERS
 
@@ -25,6 +25,7 @@ class Arguments:
         self, document: Json, references: References, operations: list[Operation], auth: Auth | None
     ) -> None:
         self._shapes = Shapes(references)
+        self._schemas = Schemas(self._shapes)
         self._routes = Routes(((each.method, each.path) for each in operations), self._shapes.spend)
         # The places and names, in lower case, that toolcrib or a credential fills.
         self._filled = {("header", name) for name in (*RESERVED_HEADERS, "accept")}
@@ -57,6 +58,7 @@ class Arguments:
         fields = {k: v for k, v in body.arguments.items() if ("body", k) not in self._filled}
         needed = [name for name in body.required if ("body", name) not in self._filled]
         parameters = self._parameters(operation)
+        self._shapes.spend(len(body.arguments))
         taken = Counter([*(each["name"] for each in parameters), *{*fields, *needed}])
 
         path, properties, required, places = operation.path, {}, [], {}
@@ -89,7 +91,7 @@ class Arguments:
         }
         if body.others is not True:
             root["additionalProperties"] = body.others
-        input_schema = write_schema(self._shapes, root, body.shape, body.files)
+        input_schema = self._schemas.write(root, body.shape, body.files)
         return input_schema, {"url": path, "parameters": places, "body": body.target}
 
     def _parameters(self, operation: Operation) -> list[Json]:
@@ -128,7 +130,7 @@ class Arguments:
                 routes = [route for route in routes if route != "/*"]
             if routes and self._shapes.of(schema).allows("string"):
                 how["routes"] = routes
-                self._shapes.spend(len(routes) // 5)
+                self._shapes.spend(len(routes))
         return how, schema
 
 

@@ -42,13 +42,13 @@ class Routes:
 
     def __init__(self, operations: Iterable[tuple[str, str]], spend: Callable[[int], None]) -> None:
         self._spend = spend
-        # By method and start of path: the steps that follow that start in each path.
-        self._rests: dict[tuple[str, ...], list[list[str]]] = defaultdict(list)
+        # By method and start of path, and then by last step: what follows that start.
+        self._rests: dict[tuple[str, ...], dict[str, list[list[str]]]] = defaultdict(dict)
         for method, path in operations:
             steps = _steps(path)
             spend(len(steps) ** 2 // 20)
             for at in range(len(steps)):
-                self._rests[method, *steps[:at]].append(steps[at:])
+                self._rests[method, *steps[:at]].setdefault(steps[-1], []).append(steps[at:])
 
     def rivals(self, method: str, path: str, name: str) -> list[str]:
         """Return them as `Parameter.routes` has them."""
@@ -56,8 +56,10 @@ class Routes:
         if f"{{{name}}}" not in raw:
             return []
         at = raw.index(f"{{{name}}}")
-        own, others, found = steps[at + 1 :], self._rests[method, *steps[:at]], set()
-        self._spend(len(others) // 20)
+        own, rests, found = steps[at + 1 :], self._rests[method, *steps[:at]], set()
+        ends = rests if steps[-1] == "*" else (steps[-1], "*")
+        others = [rest for end in ends for rest in rests.get(end, ())]
+        self._spend(len(others))
         for first, *rest in others:
             extra = len(rest) - len(own)
             if extra >= 0 and all(map(_alike, own, rest[extra:])):

@@ -9,6 +9,7 @@ from urllib.parse import unquote, urljoin, urlsplit
 from toolcrib.catalog.tool import Json
 from toolcrib.errors import Invalid, ToolcribError
 from toolcrib.sources.documents import is_url
+from toolcrib.sources.openapi.budget import Budget
 
 # Takes a path or URL, and returns the parsed file.
 Load = Callable[[str], Any]
@@ -38,6 +39,7 @@ class References:
         if location and not is_url(location):
             path = Path(location).absolute()
             self._root = str(path.parent.resolve() / path.name)
+        self.budget = Budget()
         self._load = load if location else None
         self._files: dict[str, Any] = {self._root: document}
         # The file in which a reference stands, by its `id`, unless that is the document itself.
@@ -47,6 +49,7 @@ class References:
         """Return the object that a node stands for, with the keys beside `$ref` laid over it."""
         beside: Json = {}
         for _ in range(MAX_HOPS):
+            self.budget.spend(15 + len(mapping(node)) // 5)
             if not is_reference(node):
                 return {**mapping(node), **beside} if beside else mapping(node)
             beside = {key: value for key, value in node.items() if key != "$ref"} | beside

@@ -5,12 +5,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from toolcrib.catalog.tool import Json
-from toolcrib.errors import Invalid, TooLarge
+from toolcrib.errors import Invalid
 from toolcrib.sources.openapi.prose import plain
 from toolcrib.sources.openapi.references import References, is_reference, listed, mapping
 
-# Steps of work for one document: a few seconds.
-MAX_STEPS = 3_000_000
 MAX_EXAMPLE_CHARS = 80
 
 # Keywords that hold no schema and are kept. `not` and `if` are left to the API: what is cut
@@ -31,6 +29,8 @@ class Shape:
     keywords: Json = field(default_factory=dict)
     description: str = ""
     properties: Json = field(default_factory=dict)
+    # Those of them that are not read-only, once that has been worked out.
+    fields: Json | None = None
     required: list[str] = field(default_factory=list)
     children: Json = field(default_factory=dict)
     # Lists of alternatives, each of which must hold.
@@ -53,12 +53,7 @@ class Shapes:
         self._references = references
         # Holding the node keeps its `id` from being used again.
         self._known: dict[int, tuple[Any, Shape]] = {}
-        self._steps = 0
-
-    def spend(self, steps: int) -> None:
-        self._steps += steps
-        if self._steps > MAX_STEPS:
-            raise TooLarge("The document's references expand too far. Split it into smaller ones.")
+        self.spend = references.budget.spend
 
     def of(self, node: Any) -> Shape:
         if id(node) not in self._known:
@@ -70,11 +65,13 @@ class Shapes:
 
     def fields(self, shape: Shape) -> Json:
         """Return the properties that a request may have."""
-        self.spend(len(shape.properties))
-        return {k: node for k, node in shape.properties.items() if not self.of(node).read_only}
+        if shape.fields is None:
+            shape.fields = {k: v for k, v in shape.properties.items() if not self.of(v).read_only}
+        return shape.fields
 
     def required(self, shape: Shape, fields: Json) -> list[str]:
         # `required: true` on a property is no JSON Schema, but it is common and means one thing.
+        self.spend((len(fields) + len(shape.required)) // 3)
         marked = [name for name, node in fields.items() if mapping(node).get("required") is True]
         names = dict.fromkeys(shape.required + marked)
         return [name for name in names if name in fields or name not in shape.properties]
@@ -85,7 +82,7 @@ class Shapes:
         todo = [node]
         while todo:
             part = todo.pop()
-            self.spend(1)
+            self.spend(5)
             if isinstance(part, dict) and id(part) not in parts:
                 parts[id(part)] = part
                 todo.extend(reversed(listed(part.get("allOf"))))
@@ -131,7 +128,7 @@ class Shapes:
             shape.size = len(json.dumps(shape.keywords))
         except (TypeError, ValueError):
             raise Invalid("A schema holds a value that is not JSON.") from None
-        self.spend(shape.size // 200)
+        self.spend((shape.size + len(shape.description)) // 100)
         return shape
 
 
@@ -164,8 +161,8 @@ def _tidy(shape: Shape) -> None:
         each is not None and isinstance(each, str) != (kind == "string") for each in values
     ):
         del keywords["type"]
-    if values:
-        keywords.pop("examples", None)
+    # Generators write an empty `enum` where the values are listed some other way.
+    keywords.pop("examples" if values else "enum", None)
     if shape.nullable:
         if "const" in keywords:
             values = [keywords.pop("const")]
