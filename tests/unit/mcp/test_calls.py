@@ -79,7 +79,7 @@ def web():
 def test_every_page_is_listed_and_called_in_both_eras(serve, listing, call, legacy, json_response):
     server = serve(legacy=legacy, json_response=json_response)
     assert listing(at(server)) == NAMES
-    assert call(at(server), "add", {"a": 2, "b": 3}).content == "5"
+    assert call(at(server), "total", {"a": 2, "b": 3}).content == "5"
     assert ("mcp-session-id" in server.requests[-1]["headers"]) == legacy
 
 

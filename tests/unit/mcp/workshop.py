@@ -12,9 +12,9 @@ import uvicorn
 from mcp.server.lowlevel import Server
 from mcp.server.stdio import stdio_server
 
-NAMES = ["add", "count", "reply", "sleep", "about", "crash", "regional"]
+NAMES = ["total", "count", "reply", "sleep", "about", "crash", "regional"]
 SCHEMAS = {
-    "add": {"a": {"type": "integer"}, "b": {"type": "integer"}},
+    "total": {"a": {"type": "integer"}, "b": {"type": "integer"}},
     "regional": {"region": {"type": "string", "x-mcp-header": "Region"}},
 }
 
@@ -25,9 +25,9 @@ def build(calls):
         tools = [
             types.Tool(
                 name=name,
-                description="Add two numbers." if name == "add" else f"The {name} test tool.",
+                description="Add two numbers." if name == "total" else f"The {name} test tool.",
                 input_schema={"type": "object", "properties": SCHEMAS.get(name, {})},
-                annotations=types.ToolAnnotations(read_only_hint=name in ("add", "about")),
+                annotations=types.ToolAnnotations(read_only_hint=name in ("total", "about")),
             )
             for name in NAMES[start : start + 3]
         ]
@@ -38,7 +38,7 @@ def build(calls):
         calls.append(params.name)
         arguments = params.arguments or {}
         match params.name:
-            case "add":
+            case "total":
                 value = arguments["a"] + arguments["b"]
             case "count":
                 value = calls.count("count")

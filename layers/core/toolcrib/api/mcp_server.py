@@ -3,13 +3,13 @@
 from typing import Any
 
 import mcp_types as types
-from fastapi import Response
+from fastapi import Request, Response
 from fastapi.concurrency import run_in_threadpool
 from mcp import MCPError
 from mcp.server.lowlevel import Server
 from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
-from starlette.types import Receive, Scope, Send
+from starlette.types import Message, Receive, Scope, Send
 
 from toolcrib.access.caller import Caller
 from toolcrib.bootstrap import App
@@ -60,8 +60,14 @@ class Exchange(Response):
         server = Server("toolcrib", on_list_tools=list_tools, on_call_tool=call_tool)
         # A manager runs only once, and API Gateway cannot stream.
         manager = StreamableHTTPSessionManager(server, json_response=True, stateless=True)
+        # Read first: raised within the manager, an error of size would come out in a group.
+        unread = [{"type": "http.request", "body": await Request(scope, receive).body()}]
+
+        async def replay() -> Message:
+            return unread.pop() if unread else await receive()
+
         async with manager.run():
-            await manager.handle_request(scope, receive, send)
+            await manager.handle_request(scope, replay, send)
 
     def _tools(self) -> list[types.Tool]:
         overview = self._app.search.overview(self._caller)

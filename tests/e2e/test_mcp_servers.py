@@ -1,0 +1,104 @@
+"""From one import to an answer, through real MCP servers."""
+
+import json
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.standin import call, check_tool, say
+from tests.unit.mcp import workshop
+from toolcrib.access.caller import LOCAL
+from toolcrib.agent.run import RunRequest
+from toolcrib.catalog.admit import admit
+from toolcrib.catalog.target import StdioServer
+from toolcrib.operations.calls import CallRequest, call_tool
+from toolcrib.operations.runs import start_run
+from toolcrib.sources.mcp import list_tools
+
+BIN = Path(sys.executable).parent
+pytestmark = pytest.mark.usefixtures("words_only")
+
+TOKEN = "correct-horse-battery"
+
+
+def cli(*args):
+    done = subprocess.run([BIN / "toolcrib", *map(str, args)], capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout + done.stderr
+
+
+@pytest.fixture
+def web():
+    server = workshop.OverHttp()
+    yield server
+    server.stop()
+
+
+def test_a_run_searches_calls_and_answers_over_stdio_and_http(
+    web, claude, make_app, tmp_path, home, monkeypatch
+):
+    """The file is the manual's, pointed at servers on this machine."""
+    manual = (Path(__file__).parents[2] / "docs/mcp.md").read_text()
+    text = re.search(r"```json\n(.*?)```", manual, re.DOTALL)[1]
+    text = text.replace("https://mcp.example.com/mcp", web.url).replace("abc123", TOKEN)
+    file = tmp_path / "claude_desktop_config.json"
+    file.write_text(text.replace("mcp-server-time", str(BIN / "mcp-server-time")))
+    web.before = lambda r: r["headers"].get("authorization") != f"Bearer {TOKEN}" and (401, {}, b"")
+
+    output = cli("import", file)
+    assert "TOOLCRIB_SECRET_CRM_AUTHORIZATION" in output
+    assert TOKEN not in output
+
+    app = make_app(prefetch=False)
+    unset = call_tool(app, LOCAL, "crm__total", CallRequest(input={"a": 1, "b": 2}))
+    assert unset.is_error
+    assert "TOOLCRIB_SECRET_CRM_AUTHORIZATION" in unset.content
+
+    monkeypatch.setenv("TOOLCRIB_SECRET_CRM_AUTHORIZATION", TOKEN)
+    # Past twenty tools, none is loaded until it has been found.
+    app.catalog.put([admit({"name": f"f{n}", "input_schema": {}}) for n in range(20)])
+    zones = {"source_timezone": "UTC", "time": "12:00", "target_timezone": "Asia/Tokyo"}
+    for query, name, arguments, expected in [
+        ("convert time between timezones", "time__convert_time", zones, "T21:00:00+09:00"),
+        ("add two numbers", "crm__total", {"a": 40, "b": 2}, "42"),
+    ]:
+        claude.script(
+            call("search_tools", {"query": query}),
+            call(name, arguments),
+            lambda request: say(request.result_text),
+        )
+        run = start_run(app, LOCAL, RunRequest(message=query))
+        assert run.status == "completed", run.error
+        assert name in claude.requests[-2].references
+        assert expected in run.text
+    assert claude.rejected == []
+    assert not [f for f in home.rglob("*") if f.is_file() and TOKEN.encode() in f.read_bytes()]
+
+
+def test_a_server_is_imported_by_its_address_and_a_key_in_it_stays_out(web, app):
+    output = cli("import", f"{web.url}?api_key={TOKEN}", "--source", "crm")
+    tools = list(app.catalog.scan())
+    assert len(tools) == len(workshop.NAMES)
+    assert [tool.name for tool in tools if not tool.requires_approval] == [
+        "crm__about",
+        "crm__total",
+    ]
+    assert TOKEN not in output + tools[0].model_dump_json()
+
+
+def test_the_tools_of_real_servers_all_come_through(shared, app, tmp_path):
+    files = (shared / "mcp").glob("*.tools.json")
+    entries = [entry for file in files for entry in json.loads(file.read_text())["tools"]]
+    (tmp_path / "script.json").write_text(json.dumps({"pages": {"first": {"tools": entries}}}))
+    args = [str(Path(workshop.__file__).with_name("scripted.py")), str(tmp_path / "script.json")]
+
+    raws = list_tools(
+        app.targets, StdioServer(type="stdio", command=sys.executable, args=args), None
+    )
+    assert [raw["target"]["tool"] for raw in raws] == [entry["name"] for entry in entries]
+    assert len(raws) == 99
+    for raw in raws:
+        check_tool(admit(raw, "real").definition())
