@@ -56,7 +56,7 @@ def wait_for_index(connection: Connection) -> Status:
         note(f"Indexing {total:,} tools.")
     with Progress(console=console, transient=True, disable=not console.is_terminal) as progress:
         bar = progress.add_task(f"Indexing {total:,} tools", total=total or None)
-        while status.behind or status.rebuilding:
+        while status.pending or status.rebuilding:
             if time.monotonic() - moved_at > _PATIENCE_S:
                 note("The indexer has stalled; see its log. Search finds the tools by their words.")
                 break

@@ -3,22 +3,30 @@
 import hashlib
 import logging
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
 from toolcrib.catalog.catalog import Catalog
 from toolcrib.catalog.tool import Tool
-from toolcrib.search.terms import as_words, terms
+from toolcrib.search.terms import STOP_WORDS, prefix, terms, words
 
 # BM25F. Each field has a weight and a usual length in terms. Fixed lengths, where BM25 takes the
 # catalog's averages, let a tool's weights stand whatever else changes.
-_K1, _B = 1.2, 0.75
-_NAME, _DESCRIPTION, _ARGUMENTS, _HINTS = (3.0, 4), (1.0, 16), (0.4, 24), (1.0, 24)
+_K1, _B = 1.0, 0.5
+_NAME, _DESCRIPTION, _ARGUMENTS, _CHOICES, _HINTS = (3, 4), (1, 16), (0.6, 24), (0.6, 24), (1, 24)
+# A longer enum is a table of codes or time zones, which says little about the tool.
+_MAX_CHOICES = 50
+
+# Words that would pull all tools' vectors together.
+_FILLER = {"api", "mcp", "plugin", "server", "tool", "tools"}
+_KEYWORDS = 24
 
 # Keywords whose values are data, and those that map names of the author's choice to schemas.
 _DATA = {"const", "default", "enum", "example", "examples"}
 _NAMED = {"$defs", "definitions", "dependentSchemas", "patternProperties", "properties"}
+
+DIGEST_BYTES = 16
 
 log = logging.getLogger(__name__)
 
@@ -28,17 +36,23 @@ class Document:
     name: str
     description: str
     arguments: list[str]
+    choices: list[str]
     hints: list[str]
     group: str
     hot: bool
 
     @classmethod
     def of(cls, tool: Tool) -> "Document":
-        prefix, separator, _ = tool.name.partition("__")
-        group = tool.source or (prefix if separator else "")
-        arguments = list(dict.fromkeys(_argument_texts(tool.input_schema)))
+        head, separator, _ = tool.name.partition("__")
+        arguments, choices = _read_schema(tool.input_schema)
         return cls(
-            tool.name, tool.description, arguments, tool.hints, group, not tool.defer_loading
+            name=tool.name,
+            description=tool.description,
+            arguments=arguments,
+            choices=choices,
+            hints=tool.hints,
+            group=tool.source or (head if separator else ""),
+            hot=not tool.defer_loading,
         )
 
     def fields(self) -> list[str]:
@@ -52,27 +66,41 @@ class Document:
             (self.name, _NAME),
             (self.description, _DESCRIPTION),
             (" ".join(self.arguments), _ARGUMENTS),
+            (" ".join(self.choices), _CHOICES),
             (" ".join(self.hints), _HINTS),
         ):
             found = terms(text)
             each = weight / (1 - _B + _B * len(found) / usual)
             for term, count in Counter(found).items():
                 counts[term] = counts.get(term, 0) + count * each
+        for term, total in list(counts.items()):
+            start = prefix(term)
+            counts[start] = counts.get(start, 0) + total
         return {term: count * (_K1 + 1) / (count + _K1) for term, count in counts.items()}
 
     def views(self) -> list[str]:
         """The texts whose embeddings, averaged, are the tool's vector."""
-        name = as_words(self.name)
-        views = [name, f"{name}: {self.description}"]
-        if self.arguments:
-            views.append(f"{name}: {self.description[:200]} {' '.join(self.arguments)[:400]}")
-        if self.hints:
-            views.append(" ".join(self.hints))
-        return views
+        in_name = words(self.name)
+        name = " ".join(dict.fromkeys(w for w in in_name if w not in _FILLER)) or self.name
+        keywords = dict.fromkeys(
+            word
+            for word in in_name + words(self.description[:1000])
+            if word.isalpha() and word not in STOP_WORDS and word not in _FILLER
+        )
+        described = f"{name}: {self.description}"
+        arguments = " ".join(self.arguments)[:400]
+        return [
+            name,
+            " ".join(list(keywords)[:_KEYWORDS]) or name,
+            described,
+            f"{name}: {self.description[:200]} {arguments}" if arguments else described,
+            *([" ".join(self.hints)] if self.hints else []),
+        ]
 
     def digest(self) -> bytes:
-        """Changes when, and only when, the tool needs a new vector."""
-        return hashlib.sha256("\0".join(self.views()).encode()).digest()[:16]
+        """Changes when the text that is embedded does."""
+        text = [self.name, self.description, " ".join(self.arguments)[:400], *self.hints]
+        return hashlib.sha256("\0".join(text).encode()).digest()[:DIGEST_BYTES]
 
 
 def read_tools(catalog: Catalog, names: Collection[str]) -> dict[str, Tool]:
@@ -90,18 +118,23 @@ def read_documents(catalog: Catalog, names: Collection[str]) -> dict[str, Docume
     return {name: Document.of(tool) for name, tool in read_tools(catalog, names).items()}
 
 
-def _argument_texts(schema: Any) -> Iterator[str]:
-    """Yield the names and descriptions of arguments at any depth, the outermost first."""
+def _read_schema(schema: Any) -> tuple[list[str], list[str]]:
+    """Return arguments' names and descriptions at any depth, outermost first, and enums' values."""
+    texts: list[str] = []
+    choices: list[str] = []
     nodes = [schema]
     for node in nodes:
         if isinstance(node, list):
             nodes += node
         elif isinstance(node, dict):
             if isinstance(description := node.get("description"), str):
-                yield description
+                texts.append(description)
+            if isinstance(values := node.get("enum"), list):
+                choices += [value for value in values[:_MAX_CHOICES] if isinstance(value, str)]
             for keyword, value in node.items():
                 if keyword in _NAMED and isinstance(value, dict):
-                    yield from value if keyword == "properties" else ()
+                    texts += value if keyword == "properties" else ()
                     nodes += value.values()
                 elif keyword not in _DATA and isinstance(value, dict | list):
                     nodes.append(value)
+    return list(dict.fromkeys(texts)), choices

@@ -18,15 +18,21 @@ Floats = NDArray[np.float32]
 T = TypeVar("T")
 
 # The length that the default model was trained on.
-_MAX_TOKENS = 128
+_TOOL_TOKENS = 128
+# Room for a query of 500 characters in most scripts.
+_QUERY_TOKENS = 256
 # More text than those tokens can hold, so that a huge text is not tokenized for nothing.
 _MAX_CHARS = 2000
 
 log = logging.getLogger(__name__)
 
 
+class ModelMissing(Unavailable):
+    """The embedding model cannot be had. The message is the cause."""
+
+
 class Embedder:
-    """Fetches and loads the model on first use. Raises Unavailable if it cannot be had."""
+    """Fetches and loads the model on first use. Raises ModelMissing if it cannot be had."""
 
     def __init__(self, model: str) -> None:
         self._files = _Once(lambda: find_model(model))
@@ -41,7 +47,12 @@ class Embedder:
         model = self._model.get()
         # One at a time: a quantized model scales by its whole input, so in a shared run a text's
         # vector would depend on its neighbours. Without padding this is no slower.
-        return unit(np.array([model.embed(text) for text in texts]))
+        vectors = {text: model.run([text], _TOOL_TOKENS)[0].sum(axis=0) for text in set(texts)}
+        return unit(np.array([vectors[text] for text in texts]))
+
+    def read(self, sentences: Sequence[str]) -> tuple[Floats, list[int]]:
+        """Read a query. Return a row for each token, and where each sentence's rows begin."""
+        return self._model.get().run(sentences, _QUERY_TOKENS)
 
 
 class _Once(Generic[T]):
@@ -64,7 +75,7 @@ class _Once(Generic[T]):
                     self._retry_at = time.monotonic() + RETRY_S
                     log.info("embedding model not available", extra={"cause": self._failure})
             if self._value is None:
-                raise Unavailable(self._failure)
+                raise ModelMissing(self._failure)
             return self._value
 
 
@@ -81,19 +92,23 @@ class _Model:
         self._session = onnxruntime.InferenceSession(network, options, ["CPUExecutionProvider"])
         self._inputs = [each.name for each in self._session.get_inputs()]
         self._tokenizer = Tokenizer.from_file(tokenizer).compile()
-        self.embed("A model that cannot run fails here.")
+        self._first, self._last = self._tokenizer.encode("", padding=None).ids
+        self.run(["A model that cannot run fails here."], _TOOL_TOKENS)
 
-    def embed(self, text: str) -> Floats:
-        found = list(self._tokenizer.encode(text[:_MAX_CHARS], padding=None, truncation=None).ids)
-        ids = np.array([found[:-1][: _MAX_TOKENS - 1] + found[-1:]], np.int64)
+    def run(self, pieces: Sequence[str], most: int) -> tuple[Floats, list[int]]:
+        found, starts = [self._first], []
+        for piece in pieces:
+            starts.append(len(found))
+            found += self._tokenizer.encode(
+                piece[:_MAX_CHARS], add_special_tokens=False, padding=None, truncation=None
+            ).ids
+        ids = np.array([[*found[: most - 1], self._last]], np.int64)
         inputs = {
             "input_ids": ids,
             "attention_mask": np.ones_like(ids),
             "token_type_ids": np.zeros_like(ids),
         }
-        tokens = self._session.run(None, {name: inputs[name] for name in self._inputs})[0]
-        vector: Floats = tokens[0].sum(axis=0)
-        return vector
+        return self._session.run(None, {name: inputs[name] for name in self._inputs})[0][0], starts
 
 
 def unit(vectors: Floats) -> Floats:

@@ -6,7 +6,7 @@ no more than its own terms and a copy of some pointers.
 
 import math
 import threading
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -144,16 +144,16 @@ class Scope:
             return len(packed) // POSTING.itemsize
         return int(np.count_nonzero(self.mask.take(np.frombuffer(packed, POSTING)["row"])))
 
-    def rarity(self, terms: Iterable[str]) -> dict[str, float]:
-        """Return the inverse document frequency of each term that some tool has."""
+    def weigh(self, terms: Mapping[str, float]) -> dict[str, float]:
+        """Multiply each term's weight by its rarity, and leave out those that no tool has."""
         return {
-            term: math.log(1 + (self.count - tools + 0.5) / (tools + 0.5))
-            for term in terms
+            term: weight * math.log(1 + (self.count - tools + 0.5) / (tools + 0.5))
+            for term, weight in terms.items()
             if (tools := self.frequency(term))
         }
 
     def bm25(self, terms: Mapping[str, float]) -> Floats:
-        """Score every row for terms that come from `rarity`."""
+        """Score every row for terms that come from `weigh`."""
         packed = [self._postings[term] for term in terms]
         entries = np.frombuffer(b"".join(packed), POSTING)
         lengths = [len(each) // POSTING.itemsize for each in packed]
@@ -161,17 +161,31 @@ class Scope:
         scores = np.bincount(entries["row"], products, len(self.mask)).astype(np.float32)
         return scores if self.count == len(self.mask) else scores * self.mask
 
+    def having(self, terms: Iterable[str]) -> Mask:
+        """Mark the tools that have any of the terms."""
+        packed = b"".join([self._postings.get(term, b"") for term in terms])
+        marked = np.zeros(len(self.mask), bool)
+        marked[np.frombuffer(packed, POSTING)["row"]] = True
+        return marked & self.mask
+
     @cached_property
     def by_name(self) -> list[int]:
         return sorted(np.flatnonzero(self.mask).tolist(), key=self._columns.names.__getitem__)
 
     @cached_property
+    def by_group(self) -> dict[str, list[int]]:
+        groups = defaultdict(list)
+        for row in self.by_name:
+            groups[self._columns.groups[row]].append(row)
+        return groups
+
+    @cached_property
     def overview(self) -> Overview:
-        names, hot, groups = self._columns.names, self._columns.hot, self._columns.groups
-        sizes = Counter(groups[row] for row in self.by_name if groups[row])
+        names, hot = self._columns.names, self._columns.hot
+        sizes = [(group, len(rows)) for group, rows in self.by_group.items() if group]
         return Overview(
             count=self.count,
             hot=[names[row] for row in self.by_name if hot[row]],
             first=[names[row] for row in self.by_name[:_FIRST_NAMES]],
-            groups=sizes.most_common(),
+            groups=sorted(sizes, key=lambda size: -size[1]),
         )

@@ -11,16 +11,16 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from toolcrib.catalog.catalog import Catalog
-from toolcrib.errors import Conflict, Unavailable
+from toolcrib.errors import Conflict, NotFound, Unavailable
 from toolcrib.ports import MAX_WRITES, Backend, Delete, Put, WordIndex, Write
 from toolcrib.search.cursors import REBUILD, SERVER, Cursor, cursor_key, read_cursor
-from toolcrib.search.document import Document, read_documents
-from toolcrib.search.embedder import Embedder, to_bytes, unit
+from toolcrib.search.document import DIGEST_BYTES, Document, read_documents
+from toolcrib.search.embedder import Embedder, ModelMissing, to_bytes, unit
 from toolcrib.search.follower import Follower, follow
 from toolcrib.search.index import Index
 from toolcrib.search.snapshots import ROOT, Snapshot, pack_index
 from toolcrib.search.status import Status
-from toolcrib.search.vectors import DIGEST_BYTES, Vectors, vectors_kind, vectors_partition
+from toolcrib.search.vectors import Vectors, vectors_kind, vectors_partition
 
 # A transaction holds this many vectors beside the cursor.
 _EMBED_BATCH = MAX_WRITES - 1
@@ -68,7 +68,7 @@ class Indexer:
         """Have `catch_up` build everything anew from the catalog, while the old index serves."""
         with suppress(Conflict):  # One is under way.
             self._store.write([Cursor().moved(REBUILD, 0, secrets.token_hex(8))])
-            with suppress(Unavailable):
+            with suppress(ModelMissing):
                 job = vectors_kind(self._embedder.tag())
                 back = read_cursor(self._store, job).moved(job, 0)
                 self._store.write([Put(back.partition, back.key, back.value)])
@@ -82,7 +82,7 @@ class Indexer:
                 embedded = read_cursor(self._store, vectors_kind(self._embedder.tag())).revision
             if embedded < latest:
                 self._embedder.embed([""])
-        except Unavailable as exc:
+        except ModelMissing as exc:
             embedded, error = latest, str(exc)
         return Status(
             pending=self._changed_since(embedded),
@@ -115,7 +115,7 @@ class Indexer:
     def _embed(self) -> bool:
         try:
             tag = self._embedder.tag()
-        except Unavailable:
+        except ModelMissing:
             return False
         job, partition = vectors_kind(tag), vectors_partition(tag)
         cursor = read_cursor(self._store, job)
@@ -130,7 +130,7 @@ class Indexer:
             if not (old.startswith(digest) and len(old) > DIGEST_BYTES):
                 try:
                     writes.append(Put(partition, name, digest + self._vector(document)))
-                except Unavailable:
+                except ModelMissing:
                     return False
         self._store.write([*writes, cursor.moved(job, revision)])
         return True
@@ -138,7 +138,7 @@ class Indexer:
     def _vector(self, document: Document) -> bytes:
         try:
             return to_bytes(unit(self._embedder.embed(document.views()).sum(axis=0))).tobytes()
-        except Unavailable:
+        except ModelMissing:
             raise
         except Exception:
             log.exception("tool not embedded; its words find it", extra={"tool": document.name})
@@ -157,7 +157,13 @@ class Indexer:
             return False
         documents = read_documents(self._catalog, names)
         weights = {name: documents[name].weights() if name in documents else {} for name in names}
-        server.update(cursor.generation, revision, weights)
+        if not cursor.revision:
+            server.create(cursor.generation)
+        try:
+            server.update(cursor.generation, revision, weights)
+        except NotFound:  # The server has lost it. What follows would be only a part.
+            self._store.write([cursor.moved(job, 0, secrets.token_hex(8))])
+            return True
         self._store.write([cursor.moved(job, revision)])
         return True
 
@@ -194,7 +200,7 @@ class Indexer:
             if not (reached and enough and is_due(head["revision"], head["tools"])):
                 return
             dimensions = self._embedder.embed([""]).shape[1]
-        except Unavailable:
+        except ModelMissing:
             return
         arrays = Vectors(self._backend, tag, dimensions).of(follower.current()).pack()
         vectors.save(head, reached, len(arrays["digests"]), arrays)

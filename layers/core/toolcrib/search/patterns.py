@@ -1,4 +1,4 @@
-"""Regex search: rule tools out by the plain strings in a pattern, and have a worker try the rest."""
+"""Regex search: rule tools out by the plain strings in a pattern, then have a worker try it."""
 
 import marshal
 import subprocess

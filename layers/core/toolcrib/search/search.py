@@ -1,5 +1,6 @@
 """Find tools."""
 
+import logging
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -9,18 +10,34 @@ import numpy as np
 from toolcrib.access.caller import Caller
 from toolcrib.catalog.catalog import Catalog
 from toolcrib.catalog.tool import Tool
-from toolcrib.errors import Invalid, Unavailable
+from toolcrib.errors import Unavailable
 from toolcrib.ports import Backend
 from toolcrib.search.document import read_tools
-from toolcrib.search.embedder import Embedder, Floats
+from toolcrib.search.embedder import Embedder, Floats, ModelMissing
 from toolcrib.search.follower import Follower
-from toolcrib.search.index import Index, Overview, Scope
-from toolcrib.search.limits import MAX_LIMIT, MAX_QUERY_CHARS
+from toolcrib.search.index import Index, Overview
+from toolcrib.search.learning import Learning
+from toolcrib.search.limits import MAX_QUERY_CHARS, check_search
 from toolcrib.search.patterns import Patterns
-from toolcrib.search.terms import terms
+from toolcrib.search.ranking import Query, best, expand, rank
+from toolcrib.search.terms import is_small_talk, terms
 from toolcrib.search.vectors import Vectors
 from toolcrib.search.words import Words
 from toolcrib.settings import Settings
+
+PREFETCH_TOOLS = 5
+# The score from which one of those tools is right about 19 times in 20.
+CONFIDENT = 0.75
+
+_NOTHING = {
+    "hybrid": "No tool is related to that. Describe the action and its object in other words, or "
+    "name the service.",
+    "bm25": "No tool has any of those words. Try other words, or the hybrid mode, which also goes "
+    "by meaning.",
+    "regex": "No tool matches that pattern. Try a shorter one, or the hybrid mode.",
+}
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -40,63 +57,98 @@ class Search:
         request_indexing: Callable[[], None],
     ) -> None:
         self._catalog, self._backend, self._embedder = catalog, backend, embedder
-        self._request_indexing = request_indexing
+        self._learns, self._request_indexing = settings.learn, request_indexing
         self._follower = Follower(catalog, backend)
         self._words, self._patterns = Words(backend), Patterns()
+        self._learning = Learning(backend.store)
         self._vectors: Vectors | None = None
         self._starting = threading.Lock()
 
     def find(
         self, caller: Caller, query: str, mode: str = "hybrid", limit: int = 5, offset: int = 0
     ) -> Found:
-        if mode not in MAX_QUERY_CHARS:
-            raise Invalid(f"mode must be one of {', '.join(MAX_QUERY_CHARS)}.")
-        if not 1 <= limit <= MAX_LIMIT:
-            raise Invalid(f"limit must be from 1 to {MAX_LIMIT:,}.")
-        if not query.strip() or len(query) > MAX_QUERY_CHARS[mode]:
-            raise Invalid(f"A {mode} query has from 1 to {MAX_QUERY_CHARS[mode]} characters.")
+        """Return the best tools that the caller may use, as the catalog is now."""
+        check_search(query, mode, limit)
         index, end, note = self._follower.current(), offset + limit, None
         scope = index.scope(caller)
         if mode == "regex":
             ranked = self._patterns.find(index, scope, query, end + 1)
         else:
-            scores = self._words.scores(index, scope, scope.rarity(terms(query)), end + 1)
-            if mode == "hybrid":
+            scores = None
+            if mode == "hybrid" and scope.count:
                 try:
-                    index, scores = self._hybrid(caller, index, scope, query)
-                except Unavailable as exc:
-                    note = f"Searched by words alone: {exc}."
-            if (row := index.rows.get(query.strip())) is not None and caller.may_use(query.strip()):
-                scores[row] = scores.max() + 1
-            rows = np.argsort(-scores, kind="stable")[: end + 1]
-            ranked = [(row, float(scores[row])) for row in rows if scores[row] > 0]
+                    index, scores, note = self._hybrid(caller, index, query, end + 1)
+                except ModelMissing as exc:
+                    note = f"Searched by words alone, for lack of the embedding model: {exc}."
+            if scores is None:
+                weights = scope.weigh(dict.fromkeys(terms(query), 1.0))
+                scores = self._words.scores(index, scope, weights, end + 1)
+            name = query.strip()
+            if name in index.rows and caller.may_use(name):
+                scores[index.rows[name]] = scores.max() + 1
+            rows = best(scores, end + 1, index.names)
+            ranked = list(zip(rows.tolist(), scores[rows].tolist(), strict=True))
         page = {index.names[row]: score for row, score in ranked[offset:end]}
         tools = read_tools(self._catalog, page)
+        if not ranked:
+            why = _NOTHING[mode] if scope.count else "There are no tools to search."
+            note = f"{why} {note}" if note else why
         found = [(tools[name], score) for name, score in page.items() if name in tools]
-        return Found(found, note or (None if found else "No tool matches."), len(ranked) > end)
-
-    def _hybrid(self, caller: Caller, index: Index, _: Scope, query: str) -> tuple[Index, Floats]:
-        [vector] = self._embedder.embed([query])
-        with self._starting:
-            self._vectors = self._vectors or Vectors(
-                self._backend, self._embedder.tag(), len(vector)
-            )
-        table = self._vectors.of(index)
-        if table.lags:
-            self._request_indexing()
-        scope = table.index.scope(caller)
-        words = self._words.scores(table.index, scope, scope.rarity(terms(query)), 1)
-        cosines = np.vecdot(table.matrix, vector)
-        return table.index, (cosines + 0.02 * words) * (
-            scope.mask & ((words > 0) | (cosines > 0.2))
-        )
+        return Found(found, note, more=len(ranked) > end)
 
     def overview(self, caller: Caller) -> Overview:
         return self._follower.current().scope(caller).overview
 
     def prefetch(self, caller: Caller, message: str) -> list[Tool]:
-        found = self.find(caller, message.strip()[:500] or "?").tools
-        return [tool for tool, _ in found] if found and found[0][1] > 0.6 else []
+        """Return the tools for a user's message if the match is confident, and otherwise none."""
+        index, query = self._follower.current(), _shorten(message)
+        if is_small_talk(query) or not index.scope(caller).count:
+            return []
+        try:
+            index, scores, _ = self._hybrid(caller, index, query, PREFETCH_TOOLS)
+        except ModelMissing:
+            return []
+        if scores.max(initial=0) < CONFIDENT:
+            return []
+        names = [index.names[row] for row in best(scores, PREFETCH_TOOLS, index.names)]
+        tools = read_tools(self._catalog, names)
+        return [tools[name] for name in names if name in tools]
 
     def learn(self, caller: Caller, query: str, tool_name: str) -> None:
-        """Not built yet."""
+        """Record that this search, or message, led to a successful call. It never fails a run."""
+        if self._learns and (query := _shorten(query)):
+            try:
+                vector = Query.read(query, self._embedder).vector
+                self._learning.add(caller, self._embedder.tag(), vector, tool_name)
+            except Unavailable as exc:
+                log.info("search not learned from", extra={"cause": str(exc)})
+
+    def forget(self, caller_name: str | None) -> int:
+        return self._learning.forget(caller_name)
+
+    def _hybrid(
+        self, caller: Caller, index: Index, text: str, depth: int
+    ) -> tuple[Index, Floats, str | None]:
+        query, tag = Query.read(text, self._embedder), self._embedder.tag()
+        with self._starting:
+            self._vectors = self._vectors or Vectors(self._backend, tag, len(query.vector))
+        table = self._vectors.of(index)
+        index, scope, note = table.index, table.index.scope(caller), None
+        if table.lags:
+            self._request_indexing()
+            if (table.pending & scope.mask).any():
+                note = "Some tools are not embedded yet, and are found by their words alone."
+        # Not a matrix product, whose threads stall when requests run side by side.
+        cosines = np.vecdot(table.matrix, query.vector)
+        if self._learns:
+            self._learning.apply(caller, tag, index, query.vector, cosines)
+        words = self._words.scores(index, scope, scope.weigh(expand(query.terms)), depth)
+        return index, rank(table, scope, query, words, cosines), note
+
+
+def _shorten(message: str) -> str:
+    """Cut a message to a query's length. Around pasted text, the request is first or last."""
+    most, text = MAX_QUERY_CHARS["hybrid"], message.strip()
+    if len(text) > most:
+        text = f"{text[: most * 3 // 5]}\n{text[1 - most * 2 // 5 :]}"
+    return text.encode(errors="replace").decode()

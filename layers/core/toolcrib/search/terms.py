@@ -34,16 +34,23 @@ _stemming = threading.Lock()
 
 
 def terms(text: str) -> list[str]:
-    words = _WORD.findall(unicodedata.normalize("NFKC", text))
-    return [term for word in words for term in _terms_of(word)]
+    found = _WORD.findall(unicodedata.normalize("NFKC", text))
+    return [term for word in found for term in _terms_of(word)]
 
 
-def as_words(name: str) -> str:
-    """Spell an identifier out: `crm__mergeLead` is "crm merge Lead"."""
-    return " ".join(part for word in _WORD.findall(name) for part in _parts(word))
+def prefix(term: str) -> str:
+    """Return the term that stands for all that begin alike, as "rental" and "rent" do."""
+    return f"{term[:4]}_"
+
+
+def words(text: str) -> list[str]:
+    """Return the words in lowercase, unstemmed: `crm__mergeLead` has crm, merge and lead."""
+    return [part.lower() for word in _WORD.findall(text) for part in _parts(word)]
 
 
 def _parts(word: str) -> list[str]:
+    if word.islower() or word.istitle():
+        return [word]
     cases = "".join("U" if c.isupper() else "s" if c == "s" else "l" for c in word)
     return [word[match.start() : match.end()] for match in _PART.finditer(cases)]
 
@@ -58,7 +65,23 @@ def _terms_of(word: str) -> tuple[str, ...]:
 def _stems(word: str) -> tuple[str, ...]:
     parts = _parts(word)
     # The whole word too, so that "github" finds "GitHub".
-    words = [*parts, word] if len(parts) > 1 else parts
-    folded = (_ACCENTS.sub("", unicodedata.normalize("NFD", w.casefold())) for w in words)
+    forms = [*parts, word] if len(parts) > 1 else parts
+    folded = (_ACCENTS.sub("", unicodedata.normalize("NFD", w.casefold())) for w in forms)
     with _stemming:
         return tuple(_stemmer.stemWords([w for w in folded if w not in STOP_WORDS]))
+
+
+_PLEASANTRIES = frozenset(
+    terms(
+        """afternoon again all alright amazing appreciate awesome bye cheers cool d day doing
+        evening everyone excellent fine going good goodbye got great haha hello help helpful hey hi
+        hmm later ll lol lot m many meet mind morning much never nice night no nope not nothing now
+        oh ok okay perfect re right see sorry sound sure talk team thank thx today up ve welcome
+        well work wow yeah yep yes"""
+    )
+)
+
+
+def is_small_talk(message: str) -> bool:
+    """Whether an English message holds nothing but greetings, thanks and assent."""
+    return _PLEASANTRIES.issuperset(terms(message))

@@ -5,21 +5,21 @@ indexer's cursor says up to which revision of the catalog those items are comple
 """
 
 import threading
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from toolcrib.ports import Backend
 from toolcrib.search.cursors import read_cursor
-from toolcrib.search.embedder import Floats, from_bytes, to_bytes
-from toolcrib.search.index import Index, Mask
+from toolcrib.search.document import DIGEST_BYTES
+from toolcrib.search.embedder import Floats, from_bytes, to_bytes, unit
+from toolcrib.search.index import Index, Mask, Scope
 from toolcrib.search.snapshots import ROOT, Arrays, Snapshot
-
-DIGEST_BYTES = 16
 
 # Past this many vectors to fetch, the snapshot is quicker.
 _MANY = 500
 _BLOCK_ROWS = 4096
+_CENTRE_SAMPLE = 256
 
 
 def vectors_kind(tag: str) -> str:
@@ -41,6 +41,19 @@ class Table:
     pending: Mask
     # Whether any does, which is asked on every search.
     lags: bool
+    _centres: dict[tuple[tuple[str, ...], str], Floats] = field(default_factory=dict)
+
+    def centre(self, scope: Scope, row: int) -> Floats:
+        """Return the mean vector of the tools in the row's group, or its own if it has none."""
+        group = self.index.columns.groups[row]
+        if not group:
+            own: Floats = self.matrix[row]
+            return own
+        if (scope.globs, group) not in self._centres:
+            rows = scope.by_group[group]
+            sample = self.matrix[rows[:: len(rows) // _CENTRE_SAMPLE + 1]]
+            self._centres[scope.globs, group] = unit(sample.sum(axis=0))
+        return self._centres[scope.globs, group]
 
     def pack(self) -> Arrays:
         rows = np.flatnonzero(self.index.live & ~self.pending & self.matrix.any(axis=1))
@@ -73,7 +86,7 @@ class Vectors:
                 index, pending = table.index, table.pending.copy()
             else:
                 pending, self._fetched_for = self._carry_over(table, index), ""
-            # Were the fetch to fail, the table would still agree with the buffer.
+            # Should the fetch fail, the table still agrees with the buffer.
             self._table = Table(index, self._buffer[: len(pending)], pending.copy(), lags=True)
             if pending.any():
                 self._fetch(index, pending)

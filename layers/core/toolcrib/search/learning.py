@@ -1,0 +1,132 @@
+"""What a caller's successful searches teach about its later ones.
+
+A caller's history is a ring of its latest lessons: a tool's name and the vector of the query that
+led to it. The query's text is never stored.
+"""
+
+import secrets
+import threading
+from contextlib import suppress
+from dataclasses import dataclass
+
+import numpy as np
+from pydantic import BaseModel
+
+from toolcrib.access.caller import Caller
+from toolcrib.errors import Conflict
+from toolcrib.ports import ABSENT, MAX_WRITES, Delete, Put, Store
+from toolcrib.search.embedder import Floats, from_bytes, to_bytes
+from toolcrib.search.index import Index
+
+# About 0.9 MB in the store, and up to 7 MB in a process.
+MAX_LESSONS = 2000
+_CACHED_CALLERS = 32
+_ATTEMPTS = 3
+
+# A tool gains only by as much as its past queries are closer than it is, less a margin. Without the
+# margin, tools that have a history would crowd out those that have none.
+WEIGHT, MARGIN, NEAREST = 0.8, 0.1, 0.0
+
+_HEADS = "learned/v1"
+
+
+class _Head(BaseModel):
+    # The caller's grant and the model's tag. A history is void when either changes.
+    holder: str
+    # Tells a cleared history from the one before it.
+    epoch: str
+    count: int = 0
+
+
+@dataclass(frozen=True)
+class _History:
+    head: _Head
+    slots: dict[str, bytes]
+    tools: list[str]
+    # The lessons by tool, where each tool's begin, and the length of each tool's sum.
+    vectors: Floats
+    starts: list[int]
+    lengths: Floats
+
+
+class Learning:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._cached: dict[str, _History] = {}
+        self._caching = threading.Lock()
+
+    def add(self, caller: Caller, tag: str, vector: Floats, tool_name: str) -> None:
+        lesson = tool_name.encode() + b"\0" + to_bytes(vector).tobytes()
+        for _ in range(_ATTEMPTS):
+            head, version = self._head(caller, tag)
+            head = head or _Head(holder=f"{caller.grant}/{tag}", epoch=secrets.token_hex(8))
+            slot = Put(_ring(caller.name), str(head.count % MAX_LESSONS), lesson)
+            head.count += 1
+            with suppress(Conflict):
+                moved = Put(_HEADS, caller.name, head.model_dump_json().encode(), version)
+                return self._store.write([moved, slot])
+        return None
+
+    def apply(self, caller: Caller, tag: str, index: Index, query: Floats, cosines: Floats) -> None:
+        """Raise the cosines of the tools that similar searches of this caller have led to."""
+        head, _ = self._head(caller, tag)
+        if head is None or (history := self._history(caller.name, head)) is None:
+            return
+        each = np.vecdot(history.vectors, query)
+        past = (1 - NEAREST) * np.add.reduceat(each, history.starts) / history.lengths
+        past += NEAREST * np.maximum.reduceat(each, history.starts)
+        rows = np.array([index.rows.get(name, -1) for name in history.tools])
+        rows, past = rows[rows >= 0], past[rows >= 0]
+        cosines[rows] += WEIGHT * np.maximum(past - np.maximum(cosines[rows], 0) - MARGIN, 0)
+
+    def forget(self, name: str | None) -> int:
+        """Clear the history of one caller, or of all. Return how many had one."""
+        heads = self._store.get_many(_HEADS, [name]).values() if name else self._store.scan(_HEADS)
+        for head in heads:
+            slots = [
+                Delete(_ring(head.key), item.key) for item in self._store.scan(_ring(head.key))
+            ]
+            # The head goes last, so that a try that fails halfway can be made again.
+            writes = [*slots, Delete(_HEADS, head.key)]
+            for start in range(0, len(writes), MAX_WRITES):
+                self._store.write(writes[start : start + MAX_WRITES])
+        return len(heads)
+
+    def _head(self, caller: Caller, tag: str) -> tuple[_Head | None, str]:
+        item = self._store.get(_HEADS, caller.name)
+        if item is None:
+            return None, ABSENT
+        head = _Head.model_validate_json(item.value)
+        return head if head.holder == f"{caller.grant}/{tag}" else None, item.version
+
+    def _history(self, name: str, head: _Head) -> _History | None:
+        old = self._cached.get(name)
+        if old and old.head == head:
+            return old
+        slots, known = {}, 0
+        if old and old.head.epoch == head.epoch:
+            slots, known = dict(old.slots), old.head.count
+        new = [
+            str(n % MAX_LESSONS) for n in range(max(known, head.count - MAX_LESSONS), head.count)
+        ]
+        slots |= {key: item.value for key, item in self._store.get_many(_ring(name), new).items()}
+        if not slots:
+            return None
+        lessons = [lesson.split(b"\0", 1) for lesson in sorted(slots.values())]
+        firsts: dict[str, int] = {}
+        for place, (tool, _) in enumerate(lessons):
+            firsts.setdefault(tool.decode(), place)
+        packed = np.frombuffer(b"".join(vector for _, vector in lessons), np.int8)
+        vectors, starts = from_bytes(packed.reshape(len(lessons), -1)), list(firsts.values())
+        lengths = np.linalg.norm(np.add.reduceat(vectors, starts), axis=1) + 1e-9
+        history = _History(head, slots, list(firsts), vectors, starts, lengths)
+        with self._caching:
+            self._cached.pop(name, None)
+            self._cached[name] = history
+            if len(self._cached) > _CACHED_CALLERS:
+                del self._cached[next(iter(self._cached))]
+        return history
+
+
+def _ring(name: str) -> str:
+    return f"{_HEADS}/{name}"

@@ -1,0 +1,130 @@
+"""The hybrid ranking. docs/search.md describes it, and docs/benchmarks.md what each part gains."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from toolcrib.search.embedder import Embedder, Floats, unit
+from toolcrib.search.index import Rows, Scope
+from toolcrib.search.terms import prefix, terms
+from toolcrib.search.vectors import Table
+
+# BM25's weight beside the cosine for a query of five terms. It falls with the square root of their
+# number, because a long message piles up chance matches.
+WORDS = 0.03
+# The part of a term's weight that goes to terms that begin alike, and a synonym's weight.
+PREFIX, SYNONYM = 0.25, 0.25
+# The weights of the query's closest tokens, and of the tool's group.
+TOKENS, GROUP = 0.3, 0.2
+_CLOSEST_TOKENS = 3
+# The best rows get those two, and each sentence picks its tool among a few more.
+_RERANKED, _POOL = 25, 100
+# How far a sentence's best tool is lifted toward the first place.
+LIFT = 0.9
+
+# A tool that shares no word with the query needs this cosine, and this part of the best one.
+_MIN_COSINE, _MIN_PART = 0.1, 0.35
+# If no tool shares a word, the best needs this cosine, or the query is about something else.
+_MIN_BEST = 0.2
+
+_VERBS = (
+    "get fetch retrieve read show view see look check obtain",
+    "create add make new generate write start",
+    "delete remove drop clear erase",
+    "update edit modify change set",
+    "search find query lookup",
+    "list enumerate",
+    "run execute",
+    "send post",
+)
+_SYNONYMS = {verb: terms(verbs) for verbs in _VERBS for verb in terms(verbs)}
+_SENTENCE_END = re.compile(r"(?<=[.!?;])\s+|(?<=[。！？；])|\n+")
+
+
+@dataclass(frozen=True)
+class Query:
+    # Each sentence's terms.
+    sentences: list[list[str]]
+    tokens: Floats
+    starts: list[int]
+
+    @classmethod
+    def read(cls, text: str, embedder: Embedder) -> "Query":
+        sentences = _SENTENCE_END.split(text)
+        return cls([terms(sentence) for sentence in sentences], *embedder.read(sentences))
+
+    @cached_property
+    def vector(self) -> Floats:
+        return unit(self.tokens.sum(axis=0))
+
+    @cached_property
+    def terms(self) -> list[str]:
+        return list(dict.fromkeys(term for sentence in self.sentences for term in sentence))
+
+
+def expand(found: Sequence[str]) -> dict[str, float]:
+    """Return a query's terms with their prefixes and synonyms, weighted to go beside a cosine."""
+    scale = WORDS * (5 / max(len(set(found)), 1)) ** 0.5
+    weights = {other: scale * SYNONYM for term in found for other in _SYNONYMS.get(term, ())}
+    weights |= dict.fromkeys(map(prefix, found), scale * PREFIX)
+    return weights | dict.fromkeys(found, scale * (1 - PREFIX))
+
+
+def rank(table: Table, scope: Scope, query: Query, words: Floats, cosines: Floats) -> Floats:
+    """Return each row's score, which is 0 for a tool that is hidden or plainly unrelated."""
+    shares_word = scope.having(query.terms)
+    cosines = cosines * scope.mask
+    closest = float(cosines.max())
+    if table.lags and shares_word.any():
+        # Until it is embedded, a tool is taken to be as close as its words suggest.
+        guess = max(closest, _MIN_BEST) * words / max(float(words.max()), 1e-9)
+        cosines = np.where(table.pending, guess, cosines)
+    related = shares_word
+    if closest >= _MIN_BEST or shares_word.any():
+        related = related | (cosines >= max(_MIN_COSINE, _MIN_PART * closest))
+    scores: Floats = np.maximum(cosines + words, np.float32(1e-3)) * related
+
+    pool = best(scores, _POOL, table.index.names)
+    if not len(pool):
+        return scores
+    top = pool[:_RERANKED]
+    vectors = table.matrix[top]
+    closest_tokens = np.sort(vectors @ unit(query.tokens).T)[:, -_CLOSEST_TOKENS:].mean(axis=1)
+    centres = np.array([table.centre(scope, row) for row in top.tolist()])
+    bonus = TOKENS * closest_tokens + GROUP * ((centres - vectors) @ query.vector)
+    bonus = np.where(table.pending[top], TOKENS * cosines[top], bonus)
+    # No bonus is negative, so these rows stay ahead of the rest.
+    scores[top] += bonus - min(float(bonus.min()), 0)
+    _lift_sentences(table, scope, query, pool, scores)
+    return scores
+
+
+def _lift_sentences(table: Table, scope: Scope, query: Query, pool: Rows, scores: Floats) -> None:
+    """A query of several sentences may ask for several tools: bring the best for each forward."""
+    spans = zip(query.sentences, query.starts, [*query.starts[1:], None], strict=True)
+    parts = [(found, query.tokens[start:end]) for found, start, end in spans if len(found) > 1]
+    if len(parts) < 2:
+        return
+    vectors, first = table.matrix[pool], scores[pool].max()
+    winners = set()
+    for found, tokens in parts:
+        words = scope.bm25(scope.weigh(expand(found)))[pool]
+        winners.add(pool[np.argmax(vectors @ unit(tokens.sum(axis=0)) + words)])
+    for row in winners:
+        scores[row] += LIFT * (first - scores[row])
+
+
+def best(scores: Floats, most: int, names: Sequence[str]) -> Rows:
+    """Return the rows with the highest positive scores. Ties go by name, in every process alike."""
+    # Partitioning is slow on many equal values, so the zeros go first.
+    rows = np.flatnonzero(scores > 0)
+    found = scores[rows]
+    if len(rows) > most:
+        kept = found >= np.partition(found, -most)[-most]
+        rows, found = rows[kept], found[kept]
+    listed = rows.tolist()
+    ranked = sorted(zip((-found).tolist(), map(names.__getitem__, listed), listed, strict=True))
+    return np.array([row for _, _, row in ranked[:most]], np.intp)
