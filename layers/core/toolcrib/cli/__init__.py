@@ -19,5 +19,5 @@ for module in (catalog, search, ask, serve, runs, keys, destinations):
 def main() -> None:
     try:
         app()
-    except Exception as exc:
+    except Exception as exc:  # noqa: BLE001 - `fail` raises again what it does not know
         fail(exc)

@@ -1,0 +1,37 @@
+# Needs only Python 3.11 or later. If uv is not on the PATH, it is installed into .tools.
+PYTHON ?= python3
+UV := $(shell command -v uv 2>/dev/null || echo $(CURDIR)/.tools/uv/bin/uv)
+RUN := $(UV) run --frozen
+export UV
+
+.PHONY: demo test lint test-aws bench timings simulate
+
+demo: | $(UV)
+	@$(RUN) --quiet --no-dev python -m examples.demo
+
+test: | $(UV)
+	$(RUN) pytest -q -n auto
+
+lint: | $(UV)
+	$(UV) lock --check
+	$(RUN) ruff check
+	$(RUN) ruff format --check
+	$(RUN) mypy
+	$(RUN) lint-imports
+
+test-aws: | $(UV)
+	$(UV) sync --frozen --inexact
+	infra/test-aws.sh
+
+bench: | $(UV)
+	$(RUN) --group bench python -m tests.benchmarks
+
+timings: | $(UV)
+	$(RUN) python -m tests.benchmarks.timings
+
+simulate: | $(UV)
+	$(RUN) python -m tests.simulation
+
+$(CURDIR)/.tools/uv/bin/uv:
+	$(PYTHON) -m pip install --quiet --target .tools/uv uv==0.14.0 2>/dev/null || \
+	  { $(PYTHON) -m venv .tools/uv && .tools/uv/bin/pip install --quiet uv==0.14.0; }
