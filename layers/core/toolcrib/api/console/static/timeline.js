@@ -1,0 +1,127 @@
+// A run's events as steps, each with its place in time.
+
+import { badge, count, duration, fill, h, json, jsonText, number, tokensIn, toolLink } from "./ui.js";
+
+const LABELS = {
+  model: "Claude", search: "Search", prefetch: "Prefetch", call: "Call", wait: "Wait",
+  retry: "Retry", segment: "Summary",
+};
+// A wait for a person is drawn no longer than this, or it would flatten every other bar.
+const WAIT_DRAWN_S = 1;
+
+export function stepsOf(events) {
+  const [steps, calls, waits] = [[], new Map(), new Map()];
+  let model, last, x = 0;
+  for (const event of events) {
+    const gap = event.at - (last ?? event).at;
+    x += waits.size ? Math.min(gap, WAIT_DRAWN_S) : gap;
+    last = event;
+    const now = { at: event.at, x };
+    const begin = (kind, fields) => steps[steps.push({ kind, from: now, ...fields }) - 1];
+    const [call, wait] = [calls.get(event.call_id), waits.get(event.call_id)];
+    if (wait) {
+      const verdict = event.type === "approval" && (event.approve ? "Approved" : "Declined");
+      wait.to = now;
+      if (verdict) wait.title = `${verdict} by ${event.user ?? event.by}`;
+      waits.delete(event.call_id);
+    }
+    switch (event.type) {
+      case "model_call":
+        if (model) model.to ??= now;
+        model = begin("model", { said: [], chose: [] });
+        break;
+      case "usage":
+        if (model) Object.assign(model, { to: now, usage: event.usage });
+        break;
+      case "text":
+        model?.said.push(event.text);
+        break;
+      case "search": case "prefetch": case "call":
+        model?.chose.push(event.type);
+        calls.set(event.call_id, begin(event.type, { tool: event.tool, input: event.input }));
+        break;
+      case "waiting": {
+        const title = `For ${event.text === "approval" ? "approval" : "the result"} of ${call.tool}`;
+        waits.set(event.call_id, begin("wait", { title }));
+        // The call comes after its wait.
+        steps.push(...steps.splice(steps.indexOf(call), 1));
+        call.held = true;
+        break;
+      }
+      case "started":
+        Object.assign(call, { from: now, held: false });
+        break;
+      case "found": case "result":
+        if (call?.held) call.from = now;
+        if (call) Object.assign(call, { to: now, found: event.tools, result: event.text, failed: event.is_error });
+        break;
+      case "retry":
+        if (model) model.to ??= now;
+        begin("retry", { to: now, title: event.text });
+        break;
+      case "segment":
+        begin("segment", { to: now, title: "The thread so far was summarised" });
+        break;
+      case "ended":
+        for (const step of steps) step.to ??= step.held ? step.from : now;
+    }
+  }
+  return { steps, length: x };
+}
+
+// Bring `list` up to date. Rows are kept, so that an open one stays open and keeps the focus.
+export function drawSteps(list, events, keep = () => true) {
+  const { steps, length } = stepsOf(events);
+  steps.filter(keep).forEach((step, place) => {
+    const row = list.children[place] ?? list.appendChild(h("details", h("summary"), h(".stack")));
+    const state = JSON.stringify(step);
+    if (row.state !== state) {
+      row.state = state;
+      row.className = `step ${step.kind}`;
+      fill(row.firstChild, summary(step));
+      fill(row.lastChild, details(step));
+    }
+    const share = (x) => `${(100 * x) / (length || 1)}%`;
+    const { style } = row.querySelector(".bar");
+    style.left = share(step.from.x);
+    style.width = share((step.to?.x ?? length) - step.from.x);
+  });
+}
+
+function summary(step) {
+  const { kind, from, to, usage } = step;
+  const timed = to && to.at > from.at && !["prefetch", "retry", "segment"].includes(kind);
+  return [
+    h("span.kind", LABELS[kind]),
+    h("span.what", h("span.clip", title(step)),
+      step.found && badge(count(step.found.length, "tool"), step.found.length ? "plain" : "warn"),
+      step.failed && badge(step.held ? "not made" : "error", "bad")),
+    h("span.tokens", usage && `${number(tokensIn(usage))} in · ${number(usage.output_tokens)} out`),
+    h("span.track", h(`span.bar.${to ? "done" : step.held ? "held" : "live"}`)),
+    h("span.took", timed ? duration(to.at - from.at) : !to && "…"),
+  ];
+}
+
+function title({ kind, title, tool, input, said, chose, to }) {
+  if (title) return title;
+  if (kind === "call") return [h("span.mono", tool), " ", h("span.mono.muted", jsonText(input))];
+  if (kind !== "model") return `“${input.query ?? input.pattern ?? ""}”`;
+  const calls = chose.filter((each) => each === "call").length;
+  const did = [calls < chose.length && "a search", calls && count(calls, "call")].filter(Boolean);
+  if (did.length) return h("span.muted", `Asks for ${did.join(" and ")}`);
+  return h("span.muted", said.length ? "Answers" : to ? "No reply" : "Working");
+}
+
+function details({ title, input, found, result, said, usage }) {
+  const part = (name, content) => content && h("", h("h3", name), content);
+  return [
+    title && h("p.prose", title),
+    part("Text", said?.length > 0 && h("p.prose", said.join("\n\n"))),
+    part("Tokens", usage && h("p", `${number(usage.input_tokens)} uncached, `,
+      `${number(usage.cache_read_input_tokens)} read from the cache, `,
+      `${number(usage.cache_creation_input_tokens)} written to it, ${number(usage.output_tokens)} out`)),
+    part("Input", input && json(input)),
+    part("Found", found?.length > 0 && h(".row", found.map(toolLink))),
+    part("Result", result && h("pre.scroll", { tabIndex: 0 }, result)),
+  ];
+}

@@ -1,0 +1,115 @@
+// The parts that pages are made of. Strings only ever become text nodes.
+
+import { path } from "./api.js";
+
+// h("a.quiet", { href }, "text", child, [more]). Children that are false or null are left out.
+export function h(selector, ...children) {
+  const [tag, ...classes] = selector.split(".");
+  const element = document.createElement(tag || "div");
+  if (classes.length) element.classList.add(...classes);
+  if (children[0]?.constructor === Object) Object.assign(element, children.shift());
+  return fill(element, children);
+}
+
+export function fill(element, ...children) {
+  element.replaceChildren(...children.flat(Infinity).filter((child) => child || child === 0));
+  return element;
+}
+
+export const number = (value) => value.toLocaleString("en");
+export const count = (value, noun) => `${number(value)} ${noun}${value === 1 ? "" : "s"}`;
+
+export function duration(seconds) {
+  if (seconds < 1) return `${Math.round(seconds * 1000)} ms`;
+  if (seconds < 90) return `${seconds.toFixed(1)} s`;
+  return seconds < 5400 ? `${Math.round(seconds / 60)} min` : `${(seconds / 3600).toFixed(1)} h`;
+}
+
+export function when(seconds) {
+  const date = new Date(seconds * 1000);
+  const format = { month: "short", day: "numeric", hour: "2-digit", minute: "2-digit" };
+  return h("time", { title: date.toISOString() }, date.toLocaleString([], format));
+}
+
+export const tokensIn = (usage) =>
+  usage.input_tokens + usage.cache_creation_input_tokens + usage.cache_read_input_tokens;
+
+// Characters that are invisible or reorder text are spelled out, so that what is read is what runs.
+const HIDDEN = /[\p{Cf}\p{Zl}\p{Zp}\p{Default_Ignorable_Code_Point}\x7f-\xa0]/gu;
+const spelled = (unit) => `\\u${unit.charCodeAt(0).toString(16).padStart(4, "0")}`;
+export const jsonText = (value, indent) =>
+  JSON.stringify(value, null, indent).replace(HIDDEN, (c) => c.split("").map(spelled).join(""));
+export const json = (value) => h("pre", jsonText(value, 2));
+
+const TONES = { completed: "good", waiting: "warn", failed: "bad", running: "info", queued: "info" };
+export const badge = (text, tone = TONES[text] ?? "plain") => h(`span.badge.${tone}`, text);
+export const link = (href, ...children) => h("a", { href }, children);
+export const toolLink = (name) => h("a.mono", { href: path`#/tools/${name}` }, name);
+export const runLink = (id, text) => link(path`#/runs/${id}`, text);
+export const empty = (title, ...hint) => h(".empty", h("strong", title), h("p", hint));
+export const problem = (message) => h("p.problem", { role: "alert" }, message);
+export const heading = (title, note, ...aside) =>
+  h("header.heading", h("", h("h1", title), note && h("p.muted", note)), aside);
+export const section = (title, note, ...body) =>
+  h("section", h("h2", title), note && h("p.muted", note), body);
+export const facts = (pairs) =>
+  h("dl.facts", Object.entries(pairs).map(([name, value]) => h("", h("dt", name), h("dd", value))));
+
+// `columns` maps "Title" or "Title.class" to a function from an item to its cell.
+export function table(items, columns) {
+  const cells = (tag, content) =>
+    Object.entries(columns).map(([column, cell]) => {
+      const [title, ...classes] = column.split(".");
+      return h([tag, ...classes].join("."), content(title, cell));
+    });
+  const rows = items.map((item) => h("tr", cells("td", (_, cell) => cell(item))));
+  return h(".card", h("table", h("thead", h("tr", cells("th", (title) => title))), h("tbody", rows)));
+}
+
+// Fill `element` with what `make` resolves to, or with its error. The latest load wins.
+export async function load(element, make) {
+  const turn = (element.turn = Symbol());
+  element.ariaBusy = "true";
+  const retry = () => h("button", { onclick: () => load(element, make) }, "Try again");
+  const content = await make().catch((error) => problem([error.message, retry()]));
+  if (element.turn === turn) fill(element, content).ariaBusy = null;
+}
+
+// A button that ignores clicks while its action is under way, and shows why it failed.
+export function action(selector, label, act) {
+  let failure;
+  const button = h(selector, { type: "button", onclick }, label);
+  async function onclick() {
+    if (button.ariaDisabled) return;
+    failure?.remove();
+    button.ariaDisabled = "true";
+    await act().catch((error) => button.after((failure = problem(error.message))));
+    button.ariaDisabled = null;
+  }
+  return button;
+}
+
+// One page at a time. `read(cursor)` resolves to [content, the next cursor].
+export function pager(element, read, cursors = [null]) {
+  return load(element, async () => {
+    const [content, next] = await read(cursors.at(-1));
+    const turn = (label, to, disabled) => {
+      const onclick = async () => {
+        await pager(element, read, to);
+        element.tabIndex = -1;
+        element.focus();
+      };
+      return h("button", { disabled, onclick }, label);
+    };
+    const first = cursors.length === 1;
+    const controls = h(".pager", h("span.muted", `Page ${cursors.length}`),
+      turn("Previous", cursors.slice(0, -1), first), turn("Next", [...cursors, next], !next));
+    return [content, (next || !first) && controls];
+  });
+}
+
+// Keep a page's input in the address, for links and for the Back button.
+export function remember(query) {
+  const text = String(new URLSearchParams(Object.entries(query).filter(([, value]) => value)));
+  history.replaceState(null, "", location.hash.split("?")[0] + (text && `?${text}`) || "#/");
+}
