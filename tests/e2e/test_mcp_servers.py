@@ -14,9 +14,11 @@ from toolcrib.access.caller import LOCAL
 from toolcrib.agent.run import RunRequest
 from toolcrib.catalog.admit import admit
 from toolcrib.catalog.target import StdioServer
+from toolcrib.errors import ToolcribError
 from toolcrib.operations.calls import CallRequest, call_tool
 from toolcrib.operations.runs import start_run
 from toolcrib.sources.mcp import list_tools
+from toolcrib.sources.mcp_config import read_client_config
 
 BIN = Path(sys.executable).parent
 pytestmark = pytest.mark.usefixtures("words_only")
@@ -87,6 +89,23 @@ def test_a_server_is_imported_by_its_address_and_a_key_in_it_stays_out(web, app)
         "crm__total",
     ]
     assert TOKEN not in output + tools[0].model_dump_json()
+
+
+@pytest.mark.parametrize(
+    "entry",
+    [
+        {
+            "command": sys.executable,
+            "args": ["-c", "exit(__import__('sys').argv[2])", "--key", TOKEN],
+        },
+        {"url": "http://127.0.0.1:9/mcp", "headers": {"X-Key": f"{TOKEN}é"}},
+    ],
+)
+def test_a_failed_listing_does_not_repeat_the_files_token(app, entry):
+    (configured,) = read_client_config({"mcpServers": {"crm": entry}}, None)
+    with pytest.raises(ToolcribError, match=r"redacted|X-Key") as raised:
+        list_tools(app.targets, configured.server, None, configured.inline)
+    assert TOKEN not in str(raised.value)
 
 
 def test_the_tools_of_real_servers_all_come_through(shared, app, tmp_path):

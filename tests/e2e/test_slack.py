@@ -178,7 +178,7 @@ def test_bots_edits_and_talk_among_others_start_nothing(bot, slack, fields):
     assert bot.runs() == slack.calls == []
 
 
-@pytest.mark.parametrize("user", ["UGUEST", "UOUTSIDER"])
+@pytest.mark.parametrize("user", ["UGUEST", "UOUTSIDER", "UHIDDEN"])
 def test_guests_and_outsiders_are_refused_unless_allowed(make_bot, slack, claude, user):
     bot = make_bot()
     bot.send(event(user=user))

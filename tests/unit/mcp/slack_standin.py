@@ -76,6 +76,8 @@ class Slack:
             return reply
         self.calls.append((path, arguments))
         if path == "/users.info":
+            if arguments["user"] not in USERS:
+                return 200, {"ok": False, "error": "user_not_found"}
             user = {"id": arguments["user"], "team_id": TEAM, **USERS[arguments["user"]]}
             return 200, {"ok": True, "user": user}
         return 200, {"ok": True, "channel": arguments["channel"], "ts": f"2.{len(self.calls):06}"}

@@ -48,6 +48,7 @@ def restored(configured):
         (command(OPENAPI_MCP_HEADERS='{"Authorization": "Bearer swordfish"}'), "swordfish"),
         (command("--api-key", "swordfish"), "swordfish"),
         (command("--access-token=swordfish"), "swordfish"),
+        pytest.param(command("--token=" * 2000 + "swordfish"), "swordfish", id="nested"),
         (command("--password", "-Sw0rdfish"), "Sw0rdfish"),
         (command("-p", "hunter2"), "hunter2"),
         (command("-e", "API_TOKEN=swordfish", "image"), "swordfish"),
@@ -98,7 +99,9 @@ def test_harmless_settings_stay_as_they_are(entry):
 
 
 def test_the_user_is_told_which_variable_to_set_until_it_is_set(monkeypatch):
-    configured = read({"url": "https://a.example.com", "headers": {"Authorization": "Bearer abc"}})
+    configured = read(
+        {"url": "https://a.example.com", "headers": {"Authorization": " Bearer\xa0abc "}}
+    )
     assert configured.server.headers == {"Authorization": "Bearer ${secret:CRM_AUTHORIZATION}"}
     (note,) = missing_secrets(configured, EnvironmentSecrets())
     assert "TOOLCRIB_SECRET_CRM_AUTHORIZATION" in note

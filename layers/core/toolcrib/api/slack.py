@@ -109,10 +109,11 @@ def _on_event(app: App, envelope: Json, event: Json) -> None:
     channel, thread_ts = event["channel"], event.get("thread_ts") or event["ts"]
     place = _Place(app, channel, event.get("thread_ts"), event["user"])
     text = from_slack(event.get("text") or "", installation.get("user_id"))
+    guests = app.settings.slack_allow_guests
+    if not (guests or place.workspace.is_member(place.user, installation["team_id"])):
+        place.tell("I only answer full members of this workspace.")
+        return
     try:
-        guests = app.settings.slack_allow_guests
-        if not (guests or place.workspace.is_member(place.user, installation["team_id"])):
-            raise Forbidden("I only answer full members of this workspace.")
         if not text:
             raise Invalid("Write what you need in the message. I cannot read files.")
         request = RunRequest(
@@ -127,7 +128,7 @@ def _on_event(app: App, envelope: Json, event: Json) -> None:
             metadata={"channel": channel, "thread_ts": thread_ts},
         )
         runs.start_run(app, _caller(app), request)
-    except (Forbidden, Invalid, RateLimited) as exc:
+    except (Invalid, RateLimited) as exc:
         place.tell(str(exc))  # Any other failure makes Slack send the event again.
 
 

@@ -25,10 +25,8 @@ class SlackReplies:
         """Post the messages that no earlier attempt has posted. Invalid means: give up."""
         store = self._backend.store
         workspace = Workspace(self._backend.own_secrets, self._settings.slack_api_url, _TIMEOUT_S)
-        messages = self._messages(run, event_id)
-        posted = store.get_many(_PARTITION, messages)
-        for key, message in messages.items():
-            if key not in posted:
+        for key, message in self._messages(run, event_id).items():
+            if store.get(_PARTITION, key) is None:
                 workspace.post(run["metadata"]["channel"], run["metadata"]["thread_ts"], message)
                 store.write([Put(_PARTITION, key, b"", expires_at=self._clock() + _KEEP_S)])
 
@@ -41,7 +39,7 @@ class SlackReplies:
             }
         ending = {
             "failed": f"I could not finish: {run['error']}",
-            "cancelled": "This run was cancelled.",
+            "cancelled": f"I stopped here. {run['error']}",
         }.get(run["status"], "")
         parts = to_slack(f"{run['text'] or ''}\n\n{ending}".strip() or "Done.")
         return {f"{event_id}/{number}": {"text": part} for number, part in enumerate(parts)}

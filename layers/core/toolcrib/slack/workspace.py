@@ -33,7 +33,10 @@ class Workspace:
 
     def is_member(self, user_id: str, team_id: str) -> bool:
         """Whether the user is a full member of the workspace: no guest, outsider or bot."""
-        user = self._call("users_info", user=user_id)["user"]
+        try:
+            user = self._call("users_info", user=user_id)["user"]
+        except Invalid:
+            return False  # Slack does not show every outsider.
         teams = [user.get("team_id"), *user.get("enterprise_user", {}).get("teams", [])]
         marks = ("is_restricted", "is_ultra_restricted", "is_stranger", "is_bot", "deleted")
         return team_id in teams and not any(user.get(mark) for mark in marks)

@@ -4,9 +4,11 @@ import json
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
+from pydantic import ValidationError
+
 from toolcrib.catalog.target import SECRET_REFERENCE, Auth, McpServer, StdioServer
 from toolcrib.catalog.tool import Json
-from toolcrib.errors import NotFound, ToolcribError
+from toolcrib.errors import Invalid, NotFound, ToolcribError, explain
 from toolcrib.sources.definitions import from_mcp
 
 if TYPE_CHECKING:
@@ -48,6 +50,8 @@ def _list_with(
     filled = SECRET_REFERENCE.sub(lambda r: in_json.get(r[1], r[0]), server.model_dump_json())
     try:
         listing = json.dumps(targets.list_mcp_tools(server.model_validate_json(filled), auth))
+    except ValidationError as exc:
+        raise Invalid(explain(exc.errors())) from None
     except ToolcribError as exc:
         raise type(exc)(_without([*inline.values()], str(exc))) from None
     tokens = [value for value in in_json.values() if len(value) >= _MIN_TOKEN_CHARS]

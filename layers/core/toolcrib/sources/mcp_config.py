@@ -98,11 +98,12 @@ def _read(name: str, raw: Any, workspace: Path | None, taken: set[str]) -> Confi
             raise Invalid("It is disabled in the file.")
         values = _Values(tokens, workspace)
         server = _remote(entry, values) if entry.url else _command(entry, values)
+        referred_to = SECRET_REFERENCE.findall(server.model_dump_json())
     except ValidationError as exc:
         return ConfiguredServer(name, refusal=explain(exc.errors()))
     except (Invalid, ValueError) as exc:
         return ConfiguredServer(name, refusal=str(exc))
-    written = {n: f"${{secret:{n}}}" for n in SECRET_REFERENCE.findall(server.model_dump_json())}
+    written = {secret: f"${{secret:{secret}}}" for secret in referred_to}
     return ConfiguredServer(name, server, None, written | tokens.places, tokens.values)
 
 
@@ -145,7 +146,12 @@ def _remote(entry: _Entry, values: _Values) -> McpServer:
             'often ends in /mcp, with "type": "http".'
         )
     url = values.tokens.url(values.expand(entry.url.strip()), "the URL")
-    return McpServer(type="mcp", url=url, headers=values.settings("header", entry.headers))
+    # Pasted from a web page, a value may have stray or non-breaking spaces.
+    headers = {
+        name.strip(): " ".join(value.split()) if isinstance(value, str) else value
+        for name, value in (entry.headers or {}).items()
+    }
+    return McpServer(type="mcp", url=url, headers=values.settings("header", headers))
 
 
 def _command(entry: _Entry, values: _Values) -> StdioServer:

@@ -116,7 +116,7 @@ class Tokens:
             return self.setting(flag, arg, f"the value of {flag}")
         if _URL.fullmatch(arg):
             return self.url(arg, place)
-        if option := re.fullmatch(r"(--?[\w.-]+)=(.+)", arg, re.DOTALL):
+        if option := re.fullmatch(r"(--?[\w.-]+)=(?!-[\w.-]+=)(.+)", arg, re.DOTALL):
             return f"{option[1]}={self._argument(option[1], option[2], number)}"
         separator = ": ?|=" if flag in ("-H", "--header", "--headers") else "="
         if named := re.fullmatch(rf"([\w.-]+)({separator})([^=].*)", arg, re.DOTALL):
