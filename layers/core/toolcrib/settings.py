@@ -1,6 +1,7 @@
 """The settings. No other module reads the environment."""
 
 import os
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Annotated
 
@@ -100,6 +101,19 @@ def read_settings(**overrides: object) -> Settings:
     except ValidationError as exc:
         causes = (f"TOOLCRIB_{str(e['loc'][0]).upper()}: {e['msg']}" for e in exc.errors())
         raise Invalid("; ".join(causes)) from None
+
+
+def unknown_variables() -> dict[str, str | None]:
+    """Return each TOOLCRIB_ variable that nothing reads, with the setting that it is closest to."""
+    names = [*AwsSettings.model_fields, "slack_bot_token", "slack_signing_secret"]
+    known = [f"TOOLCRIB_{name.upper()}" for name in names]
+    return {
+        variable: next(iter(get_close_matches(variable, known, cutoff=0.8)), None)
+        for variable in os.environ
+        if variable.startswith("TOOLCRIB_")
+        and not variable.startswith(SECRET_PREFIX)
+        and variable not in known
+    }
 
 
 def read_secret(variable: str) -> str | None:

@@ -3,7 +3,7 @@
 from fastapi import FastAPI
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from toolcrib.api import mcp, routes, slack
+from toolcrib.api import console, mcp, routes, slack
 from toolcrib.api.problems import answer_errors
 from toolcrib.bootstrap import App
 from toolcrib.errors import TooLarge
@@ -22,7 +22,7 @@ def create_api(app: App) -> FastAPI:
     async def health() -> dict[str, str]:
         return {"status": "ok"}
 
-    for module in (routes, mcp, slack):
+    for module in (routes, mcp, slack, console):
         api.include_router(module.routes(app))
     return api
 

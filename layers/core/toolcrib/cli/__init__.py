@@ -2,7 +2,7 @@
 
 import typer
 
-from toolcrib.cli import ask, catalog, destinations, keys, runs, search, serve
+from toolcrib.cli import ask, catalog, destinations, doctor, keys, runs, search, serve
 from toolcrib.cli.common import fail
 
 app = typer.Typer(
@@ -12,7 +12,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
-for module in (catalog, search, ask, serve, runs, keys, destinations):
+for module in (catalog, search, ask, serve, runs, keys, destinations, doctor):
     app.add_typer(module.commands)
 
 

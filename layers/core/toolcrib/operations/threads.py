@@ -58,7 +58,8 @@ def get_thread(
 ) -> History:
     """List a thread's messages, each with its run."""
     thread = _find(app, caller, thread_id, owner)
-    messages, size = [], 0
+    messages: list[Message] = []
+    size = 0
     for page, entry in app.journal.messages(thread, position(cursor)):
         if size > MAX_PAGE_BYTES:
             return History(thread_id=thread_id, messages=messages, next_cursor=str(page))

@@ -1,0 +1,118 @@
+"""Confirm with Claude's real API what toolcrib relies on and no document promises.
+
+The checks are real runs, on a scratch catalog whose tools are answered from here.
+"""
+
+import threading
+from collections.abc import Iterator
+from contextlib import closing
+from tempfile import TemporaryDirectory
+
+from toolcrib.access.caller import LOCAL
+from toolcrib.agent import claude
+from toolcrib.agent.prompt import request_for
+from toolcrib.agent.run import Run
+from toolcrib.bootstrap import LocalApp
+from toolcrib.catalog.tool import Json
+from toolcrib.client import Client
+from toolcrib.client.connection import Local
+from toolcrib.operations.checks import Check
+from toolcrib.operations.tools import Definitions, put_tools
+from toolcrib.settings import read_settings
+
+# Past the size below which the current models cache nothing.
+_PADDING = "This is a check of the API. Do as the user says, and answer in a few words. " * 60
+
+# Each of these goes to Claude unrepaired.
+_UNUSUAL: Json = {
+    "type": "object",
+    "x-vendor": True,
+    "properties": {"filter": {"$ref": "#/$defs/Filter"}},
+    "$defs": {"Filter": {"type": "object", "properties": {"due<": {"type": "string"}}}},
+}
+
+
+def _tool(name: str, description: str, schema: Json | None = None) -> Json:
+    schema = schema or {"type": "object"}
+    return {"name": name, "description": description, "input_schema": schema, "read_only": True}
+
+
+_TOOLS = [
+    _tool("get_locker_code", "Get the code of the locker."),
+    _tool("get_tide_time", "Get the time of the next high tide."),
+    _tool("list_overdue_invoices", "List overdue invoices. " + "They are late. " * 300, _UNUSUAL),
+    *(_tool(f"spare_{n}", "Does nothing.") for n in range(20)),
+]
+
+
+def live_checks() -> Iterator[Check]:
+    with TemporaryDirectory() as home:
+        with closing(_client(home, prefetch=False)) as client:
+            client.connection.send(put_tools, Definitions(tools=_TOOLS))
+            first = _ask(client, "Search for get_locker_code, and call it.", "growing")
+            second = _ask(client, "Search for get_tide_time, and call it.", "growing")
+            problem = _problem(client, first, "found") or _problem(client, second, "found")
+            yield _check("tools can be added to a thread whose thinking is replayed", problem)
+            if not second.error:
+                yield _cache(second)
+                yield _changed_past(client)
+            run = _ask(client, "Search for list_overdue_invoices, and call it.", "unusual")
+            problem = _problem(client, run, "found")
+            yield _check("$ref, x- keywords, any nested key and long descriptions pass", problem)
+        with closing(_client(home, prefetch=True)) as client:
+            run = _ask(client, "get_locker_code", "prefetch")
+            yield _check("a prefetched search is accepted", _problem(client, run, "prefetch"))
+
+
+def _client(home: str, prefetch: bool) -> Client:
+    client = Client(home=home)
+    settings = read_settings(home=home, prefetch=prefetch, run_max_model_calls=5, event_bus="")
+    client.connection = Local(LocalApp(settings))
+    return client
+
+
+def _ask(client: Client, message: str, thread_id: str) -> Run:
+    run = client.ask(message, thread_id, instructions=_PADDING)
+    while run.pending:
+        run = client.give_result(run.id, run.pending[0].call_id, "42")
+    return run
+
+
+def _problem(client: Client, run: Run, expected: str) -> str | None:
+    events = {event.type: event for event in client.events(run.id)}
+    if run.error or "segment" in events:
+        return (
+            run.error
+            or f"The thread had to start afresh. {events.get('retry', events['segment']).text}"
+        )
+    if not {expected, "call"} <= events.keys():
+        return "The run did not search and call as asked, so this shows nothing. Try again."
+    return None
+
+
+def _cache(run: Run) -> Check:
+    # Each request adds a little, so more written than read means that the prefix has moved.
+    read, written = run.usage.cache_read_input_tokens, run.usage.cache_creation_input_tokens
+    problem = None if read > written else f"{read:,} tokens were read and {written:,} written."
+    return _check("the prompt cache holds while tools are added", problem)
+
+
+def _changed_past(client: Client) -> Check:
+    assert isinstance(client.connection, Local)
+    app = client.connection.app
+    thread = app.journal.find(LOCAL.name, "growing")
+    assert thread
+    request = request_for(thread.conversation, 256)
+    request["system"] = "Another prompt."
+    request["messages"].append({"role": "user", "content": "Say OK."})
+    outcome = claude.ask(app.claude_client, request, threading.Event())
+    problem = None
+    if isinstance(outcome, claude.Failure) and outcome.kind != "outgrown":
+        problem = outcome.cause
+    return _check("a refusal of a changed past is recognised", problem)
+
+
+def _check(claim: str, problem: str | None) -> Check:
+    if problem:
+        return Check(name=f"live, {claim}", status="failed", detail=problem)
+    return Check(name="live", status="ok", detail=claim)

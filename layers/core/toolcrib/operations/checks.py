@@ -1,0 +1,76 @@
+"""What the service can tell about its own set-up."""
+
+from collections.abc import Iterator
+from typing import Literal
+
+from pydantic import BaseModel
+
+from toolcrib.access.caller import Caller
+from toolcrib.agent.claude import check_model
+from toolcrib.bootstrap import App
+from toolcrib.catalog.target import SECRET_REFERENCE
+from toolcrib.errors import ToolcribError
+from toolcrib.operations import operation
+
+
+class Check(BaseModel):
+    name: str
+    status: Literal["ok", "warning", "failed"]
+    # What was found and, unless all is well, how to fix it.
+    detail: str
+
+
+class Checks(BaseModel):
+    checks: list[Check]
+
+
+@operation("GET", "/v1/checks", "admin")
+def run_checks(app: App, caller: Caller) -> Checks:
+    """Check the model, its key, the embedding model, the index and the tools' secrets."""
+    return Checks(checks=[_claude(app), _embedding_model(app), _index(app), *_secrets(app)])
+
+
+def _claude(app: App) -> Check:
+    try:
+        check_model(app.settings.model)
+        client = app.claude_client()
+    except ToolcribError as exc:
+        return Check(name="Claude", status="failed", detail=str(exc))
+    if client.api_key or client.auth_token or client.credentials or hasattr(client, "aws_region"):
+        return Check(name="Claude", status="ok", detail=f"{app.settings.model}, with credentials.")
+    detail = "There is no key. Search works, but runs need ANTHROPIC_API_KEY."
+    return Check(name="Claude", status="warning", detail=detail)
+
+
+def _embedding_model(app: App) -> Check:
+    try:
+        app.embedder.embed(["check"])
+    except ToolcribError as exc:
+        fix = "Search goes by words alone. Allow the download, or name a folder with the files in"
+        detail = f"{exc}. {fix} TOOLCRIB_EMBEDDING_MODEL."
+        return Check(name="embedding model", status="failed", detail=detail)
+    return Check(name="embedding model", status="ok", detail=app.settings.embedding_model)
+
+
+def _index(app: App) -> Check:
+    if not app.catalog.revision():
+        detail = "The catalog is empty. Add tools with `toolcrib import`."
+        return Check(name="index", status="warning", detail=detail)
+    status = app.indexer.status()
+    if status.behind and not status.model_error:
+        detail = f"It is {status.behind:,} changes behind. If that lasts, run `toolcrib reindex`."
+        return Check(name="index", status="warning", detail=detail)
+    return Check(name="index", status="ok", detail="It has every change to the catalog.")
+
+
+def _secrets(app: App) -> Iterator[Check]:
+    names: set[str] = set()
+    for tool in app.catalog.scan():
+        names.update(SECRET_REFERENCE.findall(tool.model_dump_json(include={"target"})))
+        names.add(getattr(tool.auth, "secret", ""))
+    for name in sorted(names - {""}):
+        try:
+            app.backend.secrets.get(name, fresh=True)
+            yield Check(name=f"secret {name}", status="ok", detail="It is set.")
+        except ToolcribError as exc:
+            yield Check(name=f"secret {name}", status="failed", detail=str(exc))
