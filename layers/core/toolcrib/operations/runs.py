@@ -2,6 +2,7 @@
 
 import base64
 import time
+from contextlib import suppress
 from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
@@ -12,7 +13,7 @@ from toolcrib.agent.events import Event, events_of
 from toolcrib.agent.run import INLINE_CALL_S, MAX_WAIT_S, Label, Run, RunRequest
 from toolcrib.bootstrap import App
 from toolcrib.catalog.tool import Json
-from toolcrib.errors import Invalid
+from toolcrib.errors import Invalid, Unavailable
 from toolcrib.operations import MAX_PAGE_BYTES, operation, position
 from toolcrib.ports import Task
 from toolcrib.targets.call import ToolResult
@@ -137,19 +138,21 @@ def settle(app: App, caller: Caller, run: Run, wait_s: float) -> Run:
         return run
     until = time.monotonic() + wait_s
     changed = app.journal.records.watch(run.id)
-    if app.works_inline and wait_s >= INLINE_CALL_S:
-        app.driver.advance(run.id, app.clock() + wait_s, inline=True)
-    else:
-        app.backend.queue.send(Task("run", run.id))
-    pause_s = 0.05
-    while wait_s and not run.settled:
-        # Another process may be at work, and that sets no event here.
-        if changed.wait(max(min(pause_s, until - time.monotonic()), 0)):
-            changed = app.journal.records.watch(run.id)
-        run = app.runs.record(caller, run.id).run
-        pause_s = min(pause_s * 1.5, 0.5)
-        if time.monotonic() >= until:
-            break
+    # The run is safe under its alarm. An error now would only make the caller send it again.
+    with suppress(Unavailable):
+        if app.works_inline and wait_s >= INLINE_CALL_S:
+            app.driver.advance(run.id, app.clock() + wait_s, inline=True)
+        else:
+            app.backend.queue.send(Task("run", run.id))
+        pause_s = 0.05
+        while wait_s and not run.settled:
+            # Another process may be at work, and that sets no event here.
+            if changed.wait(max(min(pause_s, until - time.monotonic()), 0)):
+                changed = app.journal.records.watch(run.id)
+            run = app.runs.record(caller, run.id).run
+            pause_s = min(pause_s * 1.5, 0.5)
+            if time.monotonic() >= until:
+                break
     return run
 
 
