@@ -36,7 +36,8 @@ def admit(raw: Json, source: str | None = None) -> Tool:
         earlier = Original.model_validate(fields.pop("original")) if "original" in fields else None
         given = _given_schema(fields, earlier)
         schema, arguments = repair(given)
-        fields |= {"name": tool_name(name, source), "input_schema": schema, "source": source}
+        fields |= {"name": tool_name(name, source), "input_schema": schema}
+        fields |= {"source": source} if source else {}
         own_name = name
         if earlier and not source and name in (tool_name(earlier.name), spare_name(earlier.name)):
             own_name = earlier.name
@@ -87,7 +88,7 @@ def _fields(raw: Json) -> Json:
     fields = {}
     for key, value in raw.items():
         if key in FIELDS:
-            if value is not None:
+            if value is not None and key != "source":
                 fields[key] = value
         elif key not in DROPPED and not key.startswith(("x-", "_", "$")):
             fix = (
@@ -119,7 +120,7 @@ def _given_schema(fields: Json, earlier: Original | None) -> Json:
     if repair(earlier.input_schema)[0] == schema:
         return earlier.input_schema
     # The schema was edited as Claude sees it, and the target still expects its own names.
-    return rename(upgrade(schema).root, earlier.arguments) if earlier.arguments else schema  # type: ignore[no-any-return]
+    return rename(upgrade(schema).root, earlier.arguments) if earlier.arguments else schema
 
 
 def _with_examples(tool: Tool, earlier: Original | None) -> Tool:

@@ -18,6 +18,8 @@ from toolcrib.catalog.values import brief
 from toolcrib.errors import Invalid
 
 DEFS = "#/$defs/"
+# Targets that lie inside one another are each copied, which must not multiply without bound.
+_MAX_NODES = 200_000
 _DRAFT = "https://json-schema.org/draft/2020-12/schema"
 _TYPES = ("string", "object", "array", "integer", "number", "boolean", "null")
 _ANCHOR = re.compile(r"[A-Za-z_][-A-Za-z0-9._]*")
@@ -57,8 +59,11 @@ _KINDS: dict[str, tuple[Callable[[Any], bool], str]] = {
         "dependentRequired",
     ),
     "text": (lambda v: type(v) is str, "pattern $ref"),
+    "a type": (lambda v: True, "type"),
 }
 _RULES = {key: (kind, test) for kind, (test, keys) in _KINDS.items() for key in keys.split()}
+# From draft 3. The parent has taken note of a `required` that is true.
+_SAY_NOTHING = (("type", "any"), ("required", True), ("required", False))
 # These reject no value, so a malformed one is dropped and nothing is lost.
 _NOTES: dict[str, type] = {
     **dict.fromkeys(("title", "description", "format", "$comment"), str),
@@ -87,8 +92,17 @@ def upgrade(schema: Json) -> Schema:
         raise Invalid("input_schema is nested too deeply.") from None
 
 
+def without_faults(schema: Json) -> Json:
+    """Leave out the keywords that make no sense, for a target that checks its input itself."""
+    try:
+        return _Walk(schema, forgiving=True).finish().root
+    except RecursionError:
+        raise Invalid("input_schema is nested too deeply.") from None
+
+
 class _Walk:
-    def __init__(self, schema: Json) -> None:
+    def __init__(self, schema: Json, *, forgiving: bool = False) -> None:
+        self._forgiving = forgiving
         self._given = schema
         draft = str(schema.get("$schema"))
         self._ref_stands_alone = "draft-0" in draft
@@ -133,6 +147,8 @@ class _Walk:
         if type(given) is not dict:
             if type(given) is bool:
                 return given
+            if self._forgiving:
+                return {}
             raise Invalid(f"{path} must be a schema (an object), not {brief(given)}.")
         if type(given.get(self._id_key)) is str:
             base = self._register(given, given[self._id_key], base)
@@ -142,15 +158,17 @@ class _Walk:
             if key in _NOTES:
                 if type(value) is not _NOTES[key]:
                     continue
-            elif key == "type":
-                if value is None or value == "any":
-                    continue
-                if value not in _TYPES:
-                    value = _types(value, path)
+            elif key == "type" and value in _TYPES:
+                pass
             elif key in _RULES:
-                if value is None or (key == "required" and type(value) is bool):
+                if value is None or (key, value) in _SAY_NOTHING:
                     continue
-                value = self._checked(key, value, path, base)
+                try:
+                    value = self._checked(key, value, path, base)
+                except Invalid:
+                    if self._forgiving:
+                        continue
+                    raise
             elif key in _IDENTIFIERS:
                 self._identified.append(node)
                 if key in ("$anchor", "$dynamicAnchor"):
@@ -164,6 +182,8 @@ class _Walk:
         return node
 
     def _checked(self, key: str, value: Any, path: str, base: str) -> Any:
+        if key == "type":
+            return _types(value, path)
         kind, test = _RULES[key]
         path = f"{path}.{key}"
         if kind == "an object of schemas" and value == []:
@@ -207,10 +227,6 @@ class _Walk:
         if len(self._nodes) > _MAX_NODES:
             raise Invalid(f"input_schema expands to more than {_MAX_NODES:,} subschemas.")
         return target, address
-
-
-# Targets that lie inside one another are each copied, which must not multiply without bound.
-_MAX_NODES = 100_000
 
 
 def _locate(reference: str, base: str) -> tuple[str, str]:

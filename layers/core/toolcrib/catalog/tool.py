@@ -11,7 +11,6 @@ Json = dict[str, Any]
 # The tools that toolcrib itself gives Claude.
 SEARCH_TOOL = "search_tools"
 READ_RESULT_TOOL = "read_result"
-PLACEHOLDER_TOOL = "reserved_slot"
 
 # A call has to end within one invocation of the worker.
 MAX_TIMEOUT_S = 300

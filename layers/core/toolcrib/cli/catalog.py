@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import typer
 
 from toolcrib.cli import sources
-from toolcrib.cli.common import AsJson, connection, note, print_json, print_table, say
+from toolcrib.cli.common import AsJson, connection, note, print_json, print_table, read_all, say
 
 commands = typer.Typer()
 tools = typer.Typer(help="List, show, change and remove tools.", invoke_without_command=True)
@@ -68,10 +68,7 @@ def export(
 
     with connection() as c:
         found = [c.send(get_source, source)] if source else sources.all_sources(c)
-        page = c.send(export_tools, None, source)
-        records = list(page.tools)
-        while page.next_cursor:
-            records += (page := c.send(export_tools, page.next_cursor, source)).tools
+        records = read_all(lambda cursor: c.send(export_tools, cursor, source), "tools").tools
     # One line for each, so that two exports can be compared.
     source_lines = ",\n".join(each.model_dump_json(exclude=STATUS) for each in found)
     tool_lines = ",\n".join(record.model_dump_json(exclude_defaults=True) for record in records)
@@ -98,18 +95,15 @@ def _default(context: typer.Context, source: OfSource = None, as_json: AsJson = 
 @tools.command("list")
 def list_(source: OfSource = None, as_json: AsJson = False) -> None:
     """List tools."""
-    from toolcrib.operations.tools import ToolPage, list_tools
+    from toolcrib.operations.tools import list_tools
 
     with connection() as c:
-        page = c.send(list_tools, None, source)
-        found = list(page.tools)
-        while page.next_cursor:
-            found += (page := c.send(list_tools, page.next_cursor, source)).tools
+        found = read_all(lambda cursor: c.send(list_tools, cursor, source), "tools")
     if as_json:
-        print_json(ToolPage(tools=found))
+        print_json(found)
         return
     rows = []
-    for tool in found:
+    for tool in found.tools:
         flags = {
             "disabled": not tool.enabled,
             "hot": not tool.defer_loading,

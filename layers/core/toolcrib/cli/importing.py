@@ -54,7 +54,7 @@ class Import:
         self._connection = connection
         self._name = name
         self._stated = stated
-        self._options = {"dry_run": dry_run, "loosen": loosen}
+        self._options: dict[str, Any] = {"dry_run": dry_run, "loosen": loosen}
         self._dry_run = dry_run
         self.report = Report(dry_run=dry_run)
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
-from toolcrib.cli.common import AsJson, connection, note, print_json, print_table, say
+from toolcrib.cli.common import AsJson, connection, note, print_json, print_table, read_all, say
 
 if TYPE_CHECKING:
     from toolcrib.client.connection import Connection
@@ -176,11 +176,7 @@ def remove(name: str, as_json: AsJson = False) -> None:
 def all_sources(c: Connection) -> list[Source]:
     from toolcrib.operations.sources import list_sources
 
-    page = c.send(list_sources)
-    sources = list(page.sources)
-    while page.next_cursor:
-        sources += (page := c.send(list_sources, page.next_cursor)).sources
-    return sources
+    return read_all(lambda cursor: c.send(list_sources, cursor), "sources").sources
 
 
 def settings_in(options: dict[str, Any]) -> dict[str, Any]:

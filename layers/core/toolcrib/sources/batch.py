@@ -9,6 +9,7 @@ from toolcrib.access.caller import Caller
 from toolcrib.catalog.admit import admit, under_name
 from toolcrib.catalog.catalog import Catalog
 from toolcrib.catalog.names import prefix_of, spare_name, tool_name
+from toolcrib.catalog.schema import without_faults
 from toolcrib.catalog.tool import Json, Tool
 from toolcrib.errors import Conflict, Forbidden, Invalid
 from toolcrib.ports import ABSENT, Store, Write
@@ -94,9 +95,10 @@ class Batch:
 
     def plan(self, listing: Listing) -> Plan:
         refused, admitted = list(listing.refused), []
+        self._notes: list[str] = []
         for raw in listing.tools:
             try:
-                admitted.append((name_of(raw), admit(raw, self._source_name)))
+                admitted.append((name_of(raw), self._admit(raw)))
             except Invalid as exc:
                 refused.append(Refusal(name=name_of(raw), reason=str(exc)))
         if self.source and self.source.auth and not self.source.origin:
@@ -118,7 +120,20 @@ class Batch:
             if self.source and self._records[name].source == self.source.name:
                 plan.set(self._records[name].tool(self.source))
         plan.report.refused = refused
+        plan.report.notes = list(dict.fromkeys(self._notes))
         return plan
+
+    def _admit(self, raw: Json) -> Tool:
+        try:
+            return admit(raw, self._source_name)
+        except Invalid as exc:
+            # Published descriptions have slips that their users cannot fix.
+            schema = raw.get("input_schema")
+            if not self.source or self.source.kind != "openapi" or not isinstance(schema, dict):
+                raise
+            tool = admit({**raw, "input_schema": without_faults(schema)}, self._source_name)
+            self._notes.append(f"{tool.name}: {exc} That check is left to the API.")
+            return tool
 
     def _names_for(self, tool: Tool) -> tuple[str, str]:
         return tool.name, spare_name(tool.own_name, self._source_name)
@@ -195,6 +210,4 @@ class Batch:
                 f"It has moved from {pinned} to {new}, and the source's credentials do not follow "
                 f"by themselves. To send them there, import with --base-url."
             )
-        note = f"Tools on {new} get no credentials, which go only to {pinned}."
-        if note not in self._plan.report.notes:
-            self._plan.report.notes.append(note)
+        self._notes.append(f"Tools on {new} get no credentials, which go only to {pinned}.")

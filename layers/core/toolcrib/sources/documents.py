@@ -94,8 +94,8 @@ def parse(data: bytes) -> Any:
     del data
     if re.match(r"\s*<", text):
         raise Invalid("This is HTML or XML, not JSON or YAML.")
-    # YAML can open with a bracket too, but then seldom with a quoted key.
-    if re.match(r'\s*+(?:/[/*]|[\[{][\s\[{\]}]*+(?:["/]|\Z))', text):
+    # YAML can open with a bracket too, but then with a key or a name that has no quotes.
+    if re.match(r"\s*+(?:/[/*]|[\[{][\s\[{]*+(?![A-Za-z'&#$_]))", text):
         documents = _json(text)
     else:
         from toolcrib.sources.yaml import load_all

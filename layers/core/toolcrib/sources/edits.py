@@ -56,7 +56,8 @@ class Edits:
             tool, record, source = self._layers(name)
             if tool.entry and "defer_loading" in stated:
                 raise Invalid("For one of Anthropic's own entries, set defer_loading in `entry`.")
-            earlier = {key: value for key, value in record.overrides.items() if key not in stated}
+            gone = stated.keys() | (SCHEMA_FIELDS if "input_schema" in stated else set())
+            earlier = {key: value for key, value in record.overrides.items() if key not in gone}
             for one, other in (("read_only", "destructive"), ("destructive", "read_only")):
                 if stated.get(one):
                     earlier.pop(other, None)
@@ -112,5 +113,6 @@ class Edits:
     def _save(self, stored: Tool, record: Record, source: Source | None) -> Tool:
         plan = Plan({stored.name: stored}, records={record.name: record.put()})
         plan.set(tool := record.tool(source))
+        guards.check_tool(self._caller, tool, stored)
         plan.apply(self._catalog)
         return tool

@@ -33,7 +33,7 @@ def is_export(document: Any) -> bool:
 def export(catalog: Catalog, store: Store, after: str, source: str | None) -> Iterator[Record]:
     """Yield a record for each tool, in the order of their names."""
     prefix = prefix_of(source)
-    both = merge(
+    both: Iterator[Record | Tool] = merge(
         records_after(store, after, prefix), catalog.scan(after, prefix), key=lambda x: x.name
     )
     for _, same in groupby(both, key=lambda each: each.name):

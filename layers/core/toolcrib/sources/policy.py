@@ -35,6 +35,8 @@ _MAY_ACT = _words(
 )
 # Verbs only as the method of a dotted name, such as `views.open`.
 _METHODS = _words("access end exchange open refresh request token")
+# A method that reports an outcome, such as `workflows.stepFailed`.
+_OUTCOMES = _words("completed failed")
 
 
 def name_acts(name: str) -> bool:
@@ -52,4 +54,6 @@ def name_acts(name: str) -> bool:
                 return True
         elif word in _MAY_ACT and (joined or not reads or (place == 0 and "." not in name)):
             return True
-    return "." in name and name.rpartition(".")[2].lower() in _METHODS
+    if "." not in name:
+        return False
+    return name.rpartition(".")[2].lower() in _METHODS or (not reads and words[-1] in _OUTCOMES)

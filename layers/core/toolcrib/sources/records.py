@@ -32,6 +32,10 @@ class ToolSettings(BaseModel):
     destructive: bool | None = None
     description: str | None = Field(None, max_length=100_000)
     hints: list[Annotated[str, Field(max_length=1000)]] | None = Field(None, max_length=100)
+    # These are overridden by replacing the tool, and can only be taken back here.
+    input_schema: None = None
+    target: None = None
+    auth: None = None
 
 
 class Record(BaseModel):
@@ -49,16 +53,11 @@ class Record(BaseModel):
     @classmethod
     def of(cls, tool: Tool) -> "Record":
         """Make the record of a stored tool that has none."""
-        return cls(
-            definition=tool.model_dump(
-                mode="json", exclude_defaults=True, exclude={"requires_approval"}
-            )
-            | (
-                {"requires_approval": tool.requires_approval}
-                if tool.requires_approval == tool.read_only
-                else {}
-            )
-        )
+        definition = tool.model_dump(mode="json", exclude_defaults=True)
+        definition["requires_approval"] = tool.requires_approval
+        if tool.requires_approval != tool.read_only:
+            del definition["requires_approval"]  # It goes on following `read_only`.
+        return cls(definition=definition)
 
     @property
     def name(self) -> str:
@@ -71,7 +70,7 @@ class Record(BaseModel):
     @property
     def own_name(self) -> str:
         original = self.definition.get("original")
-        return original["name"] if original else self.name.removeprefix(prefix_of(self.source))  # type: ignore[no-any-return]
+        return original["name"] if original else self.name.removeprefix(prefix_of(self.source))
 
     def but(self, **changes: object) -> "Record":
         return self.model_copy(update=changes)

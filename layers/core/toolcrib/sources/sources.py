@@ -63,13 +63,7 @@ class Sources:
             plan.report.dry_run = dry_run
             plan.report.notes += self._notes_on_credentials(source)
             if not dry_run and (stored or plan.report.stored):
-                origin = {"origin": source.origin}
-                self.registry.change(
-                    name,
-                    lambda now: self._updated(caller, name, now, settings, kind).model_copy(
-                        update=origin
-                    ),
-                )
+                self._save(caller, name, settings, kind, source.origin)
                 plan.apply(self._catalog)
                 self._follow(source)
             return plan.report
@@ -167,11 +161,8 @@ class Sources:
         """Change settings. Filters and addresses show in the tools at the next sync."""
         source = self._updated(caller, name, self.registry.get(name), settings)
         listed = (r.definition for r in scan_records(self._store, name) if r.state == "listed")
-        pin = {"origin": main_origin(listed)} if source.auth and not source.origin else {}
-        self.registry.change(
-            name,
-            lambda now: now and self._updated(caller, name, now, settings).model_copy(update=pin),
-        )
+        origin = main_origin(listed) if source.auth and not source.origin else None
+        self._save(caller, name, settings, None, origin)
         self.refresh(name)
         return self.registry.get(name)
 
@@ -266,6 +257,20 @@ class Sources:
         guards.check_source(caller, source, stored)
         unchanged = source.sync_minutes == (stored.sync_minutes if stored else None)
         return source if unchanged else self._scheduled(source)
+
+    def _save(
+        self,
+        caller: Caller,
+        name: str,
+        settings: SourceSettings,
+        kind: Kind | None,
+        origin: str | None,
+    ) -> None:
+        def edit(stored: Source | None) -> Source:
+            source = self._updated(caller, name, stored, settings, kind)
+            return source.model_copy(update={"origin": source.origin or origin})
+
+        self.registry.change(name, edit)
 
     def _scheduled(self, source: Source) -> Source:
         at = self._clock() + 60 * source.sync_minutes if source.sync_minutes else None

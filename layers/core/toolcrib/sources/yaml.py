@@ -42,6 +42,7 @@ def load_all(text: str, max_values: int, max_characters: int, max_depth: int) ->
     stack = [top := _Open([])]
     anchors: dict[str, tuple[Any, int, int]] = {}
     values = characters = 0
+    event: Any
     try:
         for event in yaml.parse(text, Loader=getattr(yaml, "CBaseLoader", yaml.BaseLoader)):
             kind = type(event)

@@ -1,0 +1,20 @@
+def tool(name, url=None, **fields):
+    target = {"target": {"type": "http", "url": url}} if url else {}
+    return {"name": name, "input_schema": {"type": "object"}, **target, **fields}
+
+
+def taking(**properties):
+    return tool("t", input_schema={"type": "object", "properties": properties})
+
+
+def api(server="https://shop.example", title="Shop API", **methods):
+    paths = {
+        f"/{name}": {method: {"operationId": name, "tags": [name[0]], "responses": {}}}
+        for name, method in methods.items()
+    }
+    info = {"title": title, "version": "1"}
+    return {"openapi": "3.0.3", "info": info, "servers": [{"url": server}], "paths": paths}
+
+
+def by_name(page):
+    return {each["name"]: each for each in page["tools"]}

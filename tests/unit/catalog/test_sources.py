@@ -1,0 +1,312 @@
+import json
+import sys
+
+import pytest
+
+from tests.unit.catalog.samples import api, by_name, tool
+from toolcrib import alarms
+from toolcrib.access.caller import LOCAL, Caller
+from toolcrib.cli import importing
+from toolcrib.errors import Forbidden, Invalid, Unavailable
+from toolcrib.operations import sources as ops
+from toolcrib.operations.search import SearchRequest, search
+from toolcrib.operations.tools import Definition, Definitions, put_tool, put_tools
+from toolcrib.ports import Task
+from toolcrib.sources.source import SourceSettings
+
+ADMIN = Caller(name="ops", role="admin")
+COMMAND = {"type": "stdio", "command": sys.executable, "args": ["-m", "mcp_server_time"]}
+
+
+def names(crib):
+    return list(by_name(crib("tools")))
+
+
+def test_a_dropped_tool_leaves_the_catalog_and_a_warm_search(app, crib, file):
+    def found():
+        return [hit.name for hit in search(app, LOCAL, SearchRequest(query="ping")).tools]
+
+    crib("import", file([tool("ping"), tool("pong")]), "--source", "s")
+    assert found() == ["s__ping"]
+    report = crib("import", file([tool("pong"), tool("echo")]), "--source", "s")
+
+    assert (report["added"], report["removed"]) == (["s__echo"], ["s__ping"])
+    assert found() == []
+
+
+def test_a_file_and_a_source_cannot_take_over_each_others_tools(crib, file):
+    crib("import", file([tool("s__plain")]))
+    crib("import", file([tool("own"), tool("plain")]), "--source", "s", status=1)
+    crib("import", file([tool("s__own")]), status=1)
+
+    assert list(by_name(crib("tools", "--source", "s"))) == ["s__own"]
+    crib("sources", "remove", "s")
+    assert names(crib) == ["s__plain"]
+
+
+@pytest.mark.parametrize(
+    "broken", [tool("b", input_schema=7), tool("b", description=float("nan")), {"nmae": "b"}]
+)
+def test_a_refused_definition_keeps_its_older_version(crib, file, broken):
+    crib("import", file([tool("a"), tool("b")]), "--source", "s")
+    crib("import", file([tool("a"), broken]), "--source", "s", status=1)
+
+    assert names(crib) == ["s__a", "s__b"]
+
+
+def test_an_import_that_breaks_off_removes_nothing(crib, file, monkeypatch):
+    crib("import", file([tool("old")]), "--source", "s")
+    batches = importing._batches
+
+    def first_only(*args):
+        yield next(batches(*args))
+        raise Unavailable("The connection broke.")
+
+    monkeypatch.setattr(importing, "_batches", first_only)
+    with pytest.raises(Unavailable):
+        crib("import", file([tool("new")]), "--source", "s")
+    assert names(crib) == ["s__new", "s__old"]
+
+
+@pytest.mark.parametrize("page", [None, [], {"error": "down"}])
+def test_a_source_that_is_down_or_empty_removes_nothing(crib, site, page):
+    site.pages["/t"] = [tool("a")]
+    crib("import", f"{site.url}/t", "--source", "s")
+    site.pages["/t"] = page
+
+    crib("sources", "sync", status=1)
+    assert names(crib) == ["s__a"] and crib("sources", "show", "s")["sync_error"]
+
+
+def test_a_sync_shows_a_diff_which_a_dry_run_only_prints(crib, file):
+    crib("import", file([tool("a"), tool("b")]), "--source", "s")
+    file([tool("b", description="New."), tool("c")])
+
+    assert "+ s__c\n~ s__b (description)\n- s__a\n" in crib(
+        "sources", "sync", "--dry-run", text=True
+    )
+    assert names(crib) == ["s__a", "s__b"]
+    crib("sources", "sync", "s")
+    assert names(crib) == ["s__b", "s__c"]
+
+
+def test_overrides_and_edits_outlast_syncs_even_while_the_tool_is_gone(app, crib, file):
+    crib("import", file([tool("a"), tool("b"), tool("c")]), "--source", "s", "--timeout", 5)
+    crib("tools", "set", "s__a", "--disabled", "--hot", "--hint", "find it")
+    crib("tools", "remove", "s__c")
+    edit = {"description": "Mine.", "input_schema": {"properties": {"x y": {}}}}
+    put_tool(app, ADMIN, "s__a", Definition(crib("tools", "show", "s__a") | edit))
+    before = crib("tools", "show", "s__a")
+
+    for tools in ([tool("b")], [tool("a", description="Theirs.", idempotent=True), tool("c")]):
+        file(tools)
+        crib("sources", "sync")
+    assert crib("tools")["tools"] == [before | {"idempotent": True}]
+    reset = crib("tools", "set", "s__a", "--reset", "description", "--reset", "input_schema")
+    assert (reset["description"], reset["original"], reset["timeout_seconds"]) == (
+        "Theirs.",
+        None,
+        5,
+    )
+
+
+def test_a_sources_settings_reach_its_tools_but_not_their_overrides(crib, file):
+    crib("import", file([tool("a"), tool("b")]), "--source", "s")
+    crib("tools", "set", "s__b", "--enabled", "--approval")
+    crib("sources", "set", "s", "--disabled", "--approval", "never")
+
+    policy = [(each["enabled"], each["requires_approval"]) for each in crib("tools")["tools"]]
+    assert policy == [(False, False), (True, True)]
+
+
+def test_a_sync_never_loosens_approval_by_itself(crib, file):
+    crib(
+        "import",
+        file([tool("a"), tool("b"), tool("gone"), tool("r", read_only=True)]),
+        "--source",
+        "s",
+    )
+    file([tool("a"), tool("b"), tool("r")])
+    crib("sources", "sync")
+    loose = [tool(name, read_only=True) for name in ("a", "gone", "r")]
+    file([*loose, tool("b", requires_approval=False), tool("new", requires_approval=False)])
+
+    for _ in range(2):
+        assert len(crib("sources", "sync")["held"]) == 5
+        assert all(
+            each["requires_approval"] and not each["read_only"] for each in crib("tools")["tools"]
+        )
+    assert crib("sources", "sync", "--loosen")["without_approval"] == 5
+
+
+def test_importing_anothers_document_again_does_not_loosen_it_either(crib, file):
+    crib("import", file(api(orders="post")))
+    assert crib("import", file(api(orders="get")))["held"] == ["shop__orders"]
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"target": {"type": "http", "url": "https://other.example"}},
+        {"auth": {"type": "bearer", "secret": "S"}},
+        {"target": {"type": "mcp", "url": "https://a.example/${secret:S}", "tool": "a"}},
+        {"target": {**COMMAND, "tool": "a"}},
+        {"target": {"type": "lambda", "function": "f"}},
+    ],
+)
+def test_a_sync_chooses_no_new_host_secret_or_command(crib, file, change):
+    crib("import", file([tool("a", "https://a.example")]), "--source", "s")
+    before = crib("tools")
+    file([tool("a", "https://a.example") | change, tool("b", "https://a.example") | change])
+
+    assert len(crib("sources", "sync", status=1)["refused"]) == 2
+    assert crib("tools") == before
+
+
+def test_a_url_cannot_name_secrets_or_commands(crib, site):
+    secret = tool("a", "https://a.example", auth={"type": "bearer", "secret": "S"})
+    site.pages["/t"] = [secret, tool("b", target={**COMMAND, "tool": "b"})]
+    site.pages["/servers"] = {"mcpServers": {"time": COMMAND}}
+
+    assert crib("import", f"{site.url}/t", status=1)["stored"] == []
+    with pytest.raises(Invalid, match="Download"):
+        crib("import", f"{site.url}/servers")
+
+
+def test_credentials_stay_with_their_origin_until_an_admin_moves_them(crib, file):
+    def reach():
+        return [
+            (t["target"]["url"], t["auth"]["secret"]) for t in crib("tools")["tools"] if t["auth"]
+        ]
+
+    crib("import", file(api(orders="get")), "--bearer", "SHOP")
+    path = file(api("https://other.example", orders="get", users="get"))
+    crib("sources", "sync", status=1)
+    crib("import", path, "--bearer", "SHOP", status=1)
+    assert reach() == [("https://shop.example/orders", "SHOP")]
+
+    crib("import", path, "--base-url", "https://other.example")
+    crib("sources", "set", "shop", "--header-key", "X-Key=NEW")
+    assert reach() == [
+        ("https://other.example/orders", "NEW"),
+        ("https://other.example/users", "NEW"),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("options", "kept"),
+    [
+        (["--include", "a*"], ["a1", "a2"]),
+        (["--exclude", "*1"], ["a2"]),
+        (["--tag", "B"], ["b1"]),
+        (["--read-only"], ["a1", "b1"]),
+    ],
+)
+def test_filters_hold_through_a_sync(crib, file, options, kept):
+    crib("import", file(api(a1="get", a2="post", b1="get")), *options)
+    crib("sources", "sync")
+
+    assert names(crib) == [f"shop__{name}" for name in kept]
+
+
+def test_a_default_name_never_replaces_another_source(crib, file):
+    crib("import", file(api(a="get"), "one.json"))
+    with pytest.raises(Invalid, match="--source shop"):
+        crib("import", file(api(b="get"), "two.json"))
+
+
+def test_a_slip_in_an_api_description_costs_a_check_and_not_the_tool(crib, file):
+    document = api(a="get")
+    schema = {"type": "string", "pattern": "*.txt", "maxLength": 9}
+    document["paths"]["/a"]["get"]["parameters"] = [{"name": "q", "in": "query", "schema": schema}]
+
+    assert "pattern" in crib("import", file(document))["notes"][0]
+    shown = crib("tools", "show", "shop__a")["input_schema"]["properties"]["q"]
+    assert shown == {"type": "string", "maxLength": 9}
+
+
+def test_a_schedule_syncs_once_when_due_and_ends_with_its_source(make_app, site):
+    now = 1_000_000.0
+    app = make_app(clock=lambda: now)
+
+    class Worker:
+        def send(self, task):
+            for _ in range(2):
+                app.work(task, now + 60)
+
+    def sweep():
+        return alarms.sweep(app.backend.store, Worker(), now)
+
+    site.pages["/t"] = [tool("a")]
+    settings = SourceSettings(location=f"{site.url}/t", sync_minutes=10)
+    ops.import_source(app, ADMIN, "s", ops.ImportRequest(settings=settings))
+    app.work(Task("sync", "s"), now + 60)
+    assert sweep() == 0
+    for page, tools in ((None, ["s__a"]), ([tool("b")], ["s__b"])):
+        site.pages["/t"], now = page, now + 600
+        assert (sweep(), sweep()) == (1, 0)
+        assert [each.name for each in app.catalog.scan()] == tools
+    assert len(site.asked) == 3
+
+    ops.delete_source(app, ADMIN, "s")
+    now += 600
+    assert sweep() == 0
+
+
+def test_no_route_over_http_registers_a_command_or_reads_a_path(app, crib, file):
+    raw = tool("t", target={**COMMAND, "tool": "t"})
+    crib("import", path := file([tool("t")]), "--source", "s")
+    record = {"definition": tool("t"), "overrides": {"target": raw["target"]}}
+    sources = [{"name": "c", "server": COMMAND}, {"name": "p", "location": str(path)}]
+    revision = app.catalog.revision()
+
+    assert put_tools(app, ADMIN, Definitions(tools=[raw])).refused
+    assert ops.upload_tools(app, ADMIN, "s", ops.UploadRequest(tools=[raw])).refused
+    restored = ops.restore_tools(app, ADMIN, ops.RestoreRequest(sources=sources, tools=[record]))
+    assert len(restored.refused) == 2 and ops.get_source(app, ADMIN, "p").location is None
+    for name in ("t", "s__t"):
+        with pytest.raises(Forbidden):
+            put_tool(app, ADMIN, name, Definition(raw | {"name": name}))
+    for settings in (SourceSettings(server=COMMAND), SourceSettings(location="other.json")):
+        with pytest.raises(Forbidden):
+            ops.import_source(app, ADMIN, "new", ops.ImportRequest(settings=settings))
+        with pytest.raises(Forbidden):
+            ops.set_source(app, ADMIN, "s", settings)
+    assert app.catalog.revision() == revision
+
+
+def test_a_clients_file_gives_a_source_for_each_server_and_keeps_its_tokens(app, crib, file):
+    servers = {"time": {**COMMAND, "env": {"API_TOKEN": "planted-token-1"}}, "broken": {}}
+    report = crib("import", file({"mcpServers": servers}), status=1)
+
+    assert "time__get_current_time" in report["added"] and report["refused"][0]["name"] == "broken"
+    assert "planted" not in json.dumps([report, crib("export")])
+    with pytest.raises(Forbidden):
+        ops.sync_source(app, ADMIN, "time")
+
+
+def test_an_export_restores_the_catalog_whole(app, crib, file, tmp_path, monkeypatch):
+    odd = tool(
+        "a.b", input_schema={"properties": {"x y": {"maximum": 1.0}}}, input_examples=[{"x y": 0}]
+    )
+    crib("import", file([odd, tool("a_b"), {"type": "computer_toolset_20260801"}]))
+    crib("import", file([odd, tool("a_b"), tool("c")], "s.json"), "--source", "s", "--hot")
+    crib(
+        "import", file(api(a="get", b="post"), "api.json"), "--bearer", "SHOP", "--sync-minutes", 5
+    )
+    crib("tools", "set", "a_b", "--hint", "find it")
+    crib("tools", "set", "shop__b", "--no-approval", "--read-only")
+    crib("tools", "remove", "s__c")
+    edit = {"input_schema": {"properties": {"p q": {}}}}
+    put_tool(app, LOCAL, "s__a_b", Definition(crib("tools", "show", "s__a_b") | edit))
+    tools, export = crib("tools"), crib("export")
+
+    monkeypatch.setenv("TOOLCRIB_HOME", str(tmp_path / "second"))
+    crib("import", path := file(export, "export.json"))
+    assert json.dumps(crib("tools")) == json.dumps(tools)
+    assert crib("export") == export
+    assert crib("sources", "show", "shop")["next_sync_at"]
+    for report in (crib("import", path), crib("sources", "sync")):
+        assert not report["added"] and not report["changed"]
+    with pytest.raises(Invalid, match="version"):
+        crib("import", file(export | {"version": 2}))
