@@ -3,21 +3,25 @@
 from __future__ import annotations
 
 import time
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from toolcrib.cli.common import AsJson, connection, note, print_json, print_table
+from toolcrib.cli.common import AsJson, connection, note, print_json, print_table, read_all, say
+from toolcrib.cli.enrich import enrich
 from toolcrib.search.limits import Mode
 
 if TYPE_CHECKING:
     from toolcrib.client.connection import Connection
+    from toolcrib.search.evaluation import Evaluation, Labelled, Ranker
     from toolcrib.search.status import Status
 
 commands = typer.Typer()
 
 # An indexer that has not moved for this long is stuck, and waiting on would hang the command.
 _PATIENCE_S = 180
+_MISSES_SHOWN = 20
 
 
 @commands.command()
@@ -40,6 +44,111 @@ def search(
         print_table(["TOOL", "SCORE", "DESCRIPTION"], rows)
     if reply.note:
         note(reply.note)
+
+
+@commands.command("eval")
+def evaluate(
+    queries: Annotated[str, typer.Argument(help='A file of {"query": …, "relevant": [names]}.')],
+    mode: Annotated[
+        list[str] | None, typer.Option(help="hybrid, bm25 or regex; repeatable. Default: all.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Score search on your own labelled queries."""
+    from toolcrib.search.evaluation import read_queries
+    from toolcrib.sources.documents import read
+
+    labelled = read_queries(read(queries))
+    with connection() as c:
+        rankers = {name: ranker(c, name) for name in mode or ("hybrid", "bm25", "regex")}
+        result = run_evaluation(c, rankers, labelled)
+    if as_json:
+        print_json(result)
+        return
+    rows = [(name, s.hit_at_1, s.hit_at_5, s.recall_at_5) for name, s in result.modes.items()]
+    print_table(["MODE", "HIT@1 %", "HIT@5 %", "RECALL@5 %"], rows)
+    name, first = next(iter(result.modes.items()))
+    say(f"\n{name} misses {len(first.misses):,} of {result.queries:,} queries.")
+    for miss in first.misses[:_MISSES_SHOWN]:
+        got = miss.error or ", ".join(miss.returned) or "nothing"
+        say(f"\n{miss.query[:500]}\n  wanted: {', '.join(miss.relevant)}\n  got:    {got}")
+    if len(first.misses) > _MISSES_SHOWN:
+        note("\n--json lists the rest.")
+    if unknown := result.unknown_tools:
+        note(f"\n{len(unknown):,} labels name no tool in the catalog: {', '.join(unknown[:10])}")
+
+
+def ranker(connection: Connection, mode: str) -> Ranker:
+    """Return the search of one mode. It shows each of the search's notes once."""
+    from toolcrib.operations.search import SearchRequest, search_all
+    from toolcrib.search.evaluation import DEPTH
+
+    request, noted = SearchRequest(query="", mode=mode, limit=DEPTH), set()  # type: ignore[arg-type]
+
+    def rank(query: str) -> list[str]:
+        reply = search_all(connection, request.model_copy(update={"query": query}))
+        if reply.tools and reply.note and reply.note not in noted:
+            noted.add(reply.note)
+            note(reply.note)
+        return [hit.name for hit in reply.tools]
+
+    return rank
+
+
+def run_evaluation(
+    connection: Connection, rankers: dict[str, Ranker], queries: Sequence[Labelled]
+) -> Evaluation:
+    from toolcrib.catalog.names import tool_name
+    from toolcrib.operations.tools import list_tools
+    from toolcrib.search.evaluation import Evaluation, score
+
+    tools = read_all(lambda cursor: connection.send(list_tools, cursor), "tools").tools
+    known = {tool.name for tool in tools if tool.callable}
+    for row in queries:
+        # A label may have the name that a tool had before its import repaired it.
+        row.relevant = [n if n in known else tool_name(n) for n in row.relevant]
+    return Evaluation(
+        queries=len(queries),
+        modes={name: score(rank, queries) for name, rank in rankers.items()},
+        unknown_tools=sorted({name for row in queries for name in row.relevant} - known),
+    )
+
+
+commands.command()(enrich)
+
+
+@commands.command()
+def reindex(as_json: AsJson = False) -> None:
+    """Rebuild the search index from the catalog. Searches go on meanwhile."""
+    from toolcrib.operations import search as operations
+
+    with connection() as c:
+        c.send(operations.reindex)
+        status = wait_for_index(c)
+    if as_json:
+        print_json(status)
+    elif not status.rebuilding:
+        say("The index is rebuilt.")
+    raise typer.Exit(1 if status.rebuilding else 0)
+
+
+@commands.command()
+def forget(
+    caller: Annotated[str | None, typer.Argument(help="A key's name, or @local.")] = None,
+    everyone: Annotated[bool, typer.Option("--all", help="Every caller.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Clear what search has learned from a caller's use."""
+    from toolcrib.operations import search as operations
+
+    if bool(caller) == everyone:
+        raise typer.BadParameter("Name a caller, or give --all.")
+    with connection() as c:
+        reply = c.send(operations.forget, caller)
+    if as_json:
+        print_json(reply)
+    else:
+        say(f"Histories cleared: {reply.callers:,}.")
 
 
 def wait_for_index(connection: Connection) -> Status:

@@ -40,6 +40,10 @@ class SearchReply(BaseModel):
     note: str | None
 
 
+class Forgotten(BaseModel):
+    callers: int
+
+
 @operation("POST", "/v1/search", "search")
 def search(app: App, caller: Caller, body: SearchRequest) -> SearchReply:
     """Find tools, best first. If `next_cursor` is set, send the request again with it."""
@@ -69,7 +73,7 @@ def search(app: App, caller: Caller, body: SearchRequest) -> SearchReply:
 @operation("GET", "/v1/index", "admin")
 def index_status(app: App, caller: Caller) -> Status:
     """Tell how far the indexer is behind the catalog. Tools are found by their words meanwhile."""
-    status: Status = app.indexer.status()
+    status = app.indexer.status()
     if status.behind or status.rebuilding:
         app.request_indexing()
     return status
@@ -80,6 +84,12 @@ def reindex(app: App, caller: Caller) -> Status:
     """Begin to rebuild the index from the catalog. Searches go on meanwhile."""
     app.indexer.request_rebuild()
     return index_status(app, caller)
+
+
+@operation("DELETE", "/v1/learned", "admin")
+def forget(app: App, caller: Caller, name: str | None = None) -> Forgotten:
+    """Clear what search has learned from the caller of that name, or else from every caller."""
+    return Forgotten(callers=app.search.forget(name))
 
 
 def search_all(connection: "Connection", request: SearchRequest) -> SearchReply:

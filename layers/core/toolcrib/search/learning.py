@@ -81,7 +81,7 @@ class Learning:
 
     def forget(self, name: str | None) -> int:
         """Clear the history of one caller, or of all. Return how many had one."""
-        heads = self._store.get_many(_HEADS, [name]).values() if name else self._store.scan(_HEADS)
+        heads = [head for head in self._store.scan(_HEADS) if name in (None, head.key)]
         for head in heads:
             slots = [
                 Delete(_ring(head.key), item.key) for item in self._store.scan(_ring(head.key))

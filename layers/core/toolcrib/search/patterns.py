@@ -30,7 +30,6 @@ class Patterns:
 
     def find(self, index: Index, scope: Scope, pattern: str, most: int) -> list[tuple[int, float]]:
         """Return rows with scores: 1 where the name matches, then 0.5 where another field does."""
-        names, texts = self._fold(index)
         try:
             worker = self._idle.pop()
         except IndexError:
@@ -39,27 +38,30 @@ class Patterns:
             worker = _Worker()
         worker.seconds = _SECONDS * max(1, scope.count / 10_000)
         clues = worker.ask(pattern, None)
+        if isinstance(clues, str):
+            self._release(worker)
+            raise Invalid(f"The regular expression is not valid: {clues}.")
 
-        def matches(
-            rows: list[int], folded: list[bytes], read: Callable[[int], bytes]
-        ) -> Iterator[int]:
-            for start in range(0, len(rows), _BATCH_ROWS):
-                if batch := _narrow(rows[start : start + _BATCH_ROWS], folded, clues):
-                    yield from (batch[at] for at in worker.ask(pattern, list(map(read, batch))))
+        def matches(folded: list[bytes], read: Callable[[int], bytes]) -> Iterator[int]:
+            for start in range(0, scope.count, _BATCH_ROWS):
+                if rows := _narrow(scope.by_name[start : start + _BATCH_ROWS], folded, clues):
+                    yield from (rows[at] for at in worker.ask(pattern, list(map(read, rows))))
 
-        found: dict[int, float] = {}
+        names, texts = self._fold(index)
         exact = index.rows.get(pattern)
-        if exact is not None and scope.mask[exact]:
-            found[exact] = 1.0
+        found = {exact: 1.0} if exact is not None and scope.mask[exact] else {}
         for score, rows in (
-            (1.0, matches(scope.by_name, names, lambda row: index.names[row].encode())),
-            (0.5, matches(scope.by_name, texts, index.columns.texts.__getitem__)),
+            (1.0, matches(names, lambda row: index.names[row].encode())),
+            (0.5, matches(texts, index.columns.texts.__getitem__)),
         ):
             while len(found) < most and (row := next(rows, None)) is not None:
                 found.setdefault(row, score)
+        self._release(worker)
+        return list(found.items())
+
+    def _release(self, worker: "_Worker") -> None:
         if len(self._idle) < _MAX_IDLE_WORKERS:
             self._idle.append(worker)
-        return list(found.items())
 
     def _fold(self, index: Index) -> tuple[list[bytes], list[bytes]]:
         """Return each row's name and text in lowercase, folding only rows that are new."""
@@ -121,9 +123,7 @@ class _Worker:
                 "The regular expression took too long and was stopped. Avoid a repeat inside a "
                 "repeat, such as (a+)+, and a leading .*, which a search does not need."
             )
-        if isinstance(answer := marshal.loads(reply), str):
-            raise Invalid(f"The regular expression is not valid: {answer}.")
-        return answer
+        return marshal.loads(reply)
 
 
 def _stop(process: subprocess.Popen[bytes]) -> None:

@@ -1,6 +1,7 @@
 """The hybrid ranking. docs/search.md describes it, and docs/benchmarks.md what each part gains."""
 
 import re
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -41,7 +42,7 @@ _VERBS = (
     "send post",
 )
 _SYNONYMS = {verb: terms(verbs) for verbs in _VERBS for verb in terms(verbs)}
-_SENTENCE_END = re.compile(r"(?<=[.!?;])\s+|(?<=[。！？；])|\n+")
+_SENTENCE_END = re.compile(r"(?<=[.!?;])\s+|(?<=。)|\n+")
 
 
 @dataclass(frozen=True)
@@ -53,7 +54,7 @@ class Query:
 
     @classmethod
     def read(cls, text: str, embedder: Embedder) -> "Query":
-        sentences = _SENTENCE_END.split(text)
+        sentences = _SENTENCE_END.split(unicodedata.normalize("NFKC", text))
         return cls([terms(sentence) for sentence in sentences], *embedder.read(sentences))
 
     @cached_property
@@ -78,10 +79,11 @@ def rank(table: Table, scope: Scope, query: Query, words: Floats, cosines: Float
     shares_word = scope.having(query.terms)
     cosines = cosines * scope.mask
     closest = float(cosines.max())
-    if table.lags and shares_word.any():
-        # Until it is embedded, a tool is taken to be as close as its words suggest.
+    unembedded = shares_word & (cosines == 0)
+    if unembedded.any():
+        # Such a tool is taken to be as close as its words suggest.
         guess = max(closest, _MIN_BEST) * words / max(float(words.max()), 1e-9)
-        cosines = np.where(table.pending, guess, cosines)
+        cosines = np.where(unembedded, guess, cosines)
     related = shares_word
     if closest >= _MIN_BEST or shares_word.any():
         related = related | (cosines >= max(_MIN_COSINE, _MIN_PART * closest))
@@ -95,7 +97,7 @@ def rank(table: Table, scope: Scope, query: Query, words: Floats, cosines: Float
     closest_tokens = np.sort(vectors @ unit(query.tokens).T)[:, -_CLOSEST_TOKENS:].mean(axis=1)
     centres = np.array([table.centre(scope, row) for row in top.tolist()])
     bonus = TOKENS * closest_tokens + GROUP * ((centres - vectors) @ query.vector)
-    bonus = np.where(table.pending[top], TOKENS * cosines[top], bonus)
+    bonus = np.where(unembedded[top], TOKENS * cosines[top], bonus)
     # No bonus is negative, so these rows stay ahead of the rest.
     scores[top] += bonus - min(float(bonus.min()), 0)
     _lift_sentences(table, scope, query, pool, scores)

@@ -1,0 +1,84 @@
+"""Score a ranker on labelled queries."""
+
+from collections.abc import Callable, Sequence
+from typing import Annotated, Any
+
+from pydantic import BaseModel, BeforeValidator, Field, StringConstraints, ValidationError
+
+from toolcrib.errors import Invalid, explain
+
+# The names that a search returns, best first. It raises Invalid for a query that it refuses.
+Ranker = Callable[[str], Sequence[str]]
+
+# Claude gets this many tools from a search, unless it asks for more.
+DEPTH = 5
+
+_Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
+
+
+class Labelled(BaseModel):
+    query: _Text
+    relevant: Annotated[
+        list[_Text],
+        BeforeValidator(lambda names: [names] if isinstance(names, str) else names),
+        Field(min_length=1),
+    ]
+
+
+class Miss(Labelled):
+    returned: list[str]
+    error: str | None = None
+
+
+class Score(BaseModel):
+    """The rates are in percent."""
+
+    hit_at_1: float
+    hit_at_5: float
+    recall_at_5: float
+    misses: list[Miss]
+
+
+class Evaluation(BaseModel):
+    queries: int
+    modes: dict[str, Score]
+    # Labels that name no tool that can be found.
+    unknown_tools: list[str]
+
+
+def read_queries(document: Any) -> list[Labelled]:
+    """Take a list of rows, an object that holds one under `queries`, or a single row."""
+    if isinstance(document, dict):
+        document = document.get("queries", [document])
+    if not isinstance(document, list) or not document:
+        raise Invalid(
+            'Give JSON Lines, JSON or YAML rows like {"query": "…", "relevant": ["tool"]}.'
+        )
+    queries = []
+    for number, row in enumerate(document, 1):
+        try:
+            queries.append(Labelled.model_validate(row))
+        except ValidationError as exc:
+            raise Invalid(f"Row {number}: {explain(exc.errors())}.") from None
+    return queries
+
+
+def score(ranker: Ranker, queries: Sequence[Labelled]) -> Score:
+    """A refused query counts as a miss, so that every ranker is scored on the same queries."""
+    first, recall, misses = 0, 0.0, []
+    for row in queries:
+        try:
+            returned, error = list(ranker(row.query))[:DEPTH], None
+        except Invalid as exc:
+            returned, error = [], str(exc)
+        relevant = set(row.relevant)
+        first += bool(relevant.intersection(returned[:1]))
+        recall += len(relevant.intersection(returned)) / len(relevant)
+        if relevant.isdisjoint(returned):
+            misses.append(Miss(**row.model_dump(), returned=returned, error=error))
+    return Score(
+        hit_at_1=round(100 * first / len(queries), 1),
+        hit_at_5=round(100 * (len(queries) - len(misses)) / len(queries), 1),
+        recall_at_5=round(100 * recall / len(queries), 1),
+        misses=misses,
+    )
