@@ -173,6 +173,14 @@ def test_a_url_cannot_name_secrets_or_commands(crib, site):
         crib("import", f"{site.url}/servers")
 
 
+def test_a_token_in_a_documents_url_is_not_stored(crib, site):
+    site.pages["/api?token=planted"] = api("/v1", a="get")
+    crib("import", site.url.replace("//", "//me:planted@") + "/api?token=planted")
+
+    assert crib("tools", "show", "shop__a")["target"]["url"] == f"{site.url}/v1/a"
+    assert "planted" not in json.dumps(crib("export"))
+
+
 def test_credentials_stay_with_their_origin_until_an_admin_moves_them(crib, file):
     def reach():
         return [

@@ -88,10 +88,11 @@ class Import:
             raise Invalid(
                 "This file can name commands and secrets. Download and read it, then import it."
             )
-        self._document(document, url, "location")
+        self._document(document, url, "uploaded_from" if documents.holds_login(url) else "location")
 
     def _document(self, document: Any, location: str, field: str) -> None:
         kind, name = kind_of(document), self._name
+        kept = documents.without_login(location) if field == "uploaded_from" else location
         if name is None and kind != "openapi":
             self._plain(document, location)
             return
@@ -99,13 +100,15 @@ class Import:
             title = document["info"].get("title") if isinstance(document.get("info"), dict) else ""
             name = (
                 _name_from(str(title or "").partition(" - ")[0])
-                or _name_from(Path(location).stem)
+                or _name_from(Path(kept).stem)
                 or "api"
             )
-            self._claim(name, lambda other: location in (other.location, other.uploaded_from))
-        settings = self._settings(**{field: location})
+            self._claim(name, lambda other: kept in (other.location, other.uploaded_from))
+        if documents.is_url(location) and field == "uploaded_from":
+            self.report.notes.append("The URL holds a token, so it is not kept for syncs.")
+        settings = self._settings(**{field: kept})
         stored = self._find(name)
-        listing = list_document(document, location, (stored or Source(name=name)).updated(settings))
+        listing = list_document(document, kept, (stored or Source(name=name)).updated(settings))
         # With no tools there is still one batch, for the refusals.
         refused, report = listing.refused, self.report
         for batch in _batches(listing.tools, json.dumps):

@@ -1,5 +1,6 @@
 """Read and change the catalog's tools."""
 
+import re
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
@@ -7,7 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field, RootModel
 
 from toolcrib.access.caller import Caller
 from toolcrib.bootstrap import App
-from toolcrib.catalog.names import is_tool_name, prefix_of
+from toolcrib.catalog.names import prefix_of
 from toolcrib.catalog.tool import Json, Tool
 from toolcrib.errors import Invalid, NotFound
 from toolcrib.operations import MAX_PAGE_BYTES, operation
@@ -117,7 +118,7 @@ def delete_tool(app: App, caller: Caller, name: str) -> Tool:
 
 
 def after(cursor: str | None) -> str:
-    if (cursor and not is_tool_name(f"_{cursor[1:]}")) or not (cursor or "").isascii():
+    if not re.fullmatch(r"[\w-]{0,64}", cursor or "", re.ASCII):
         raise Invalid("That cursor is not one that this list gave.")
     return cursor or ""
 

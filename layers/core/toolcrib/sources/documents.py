@@ -19,6 +19,7 @@ MAX_NESTING = 128
 MAX_FETCH_S = 60
 _MAX_REDIRECTS = 5
 
+_LOGIN = re.compile(r"^(\w+://)[^/?#]*@")
 _SPACE = re.compile(r"\s*")
 _STRING = r'"(?:[^"\\\n]++|\\.)*+"?'
 _COMMENT = re.compile(rf"({_STRING})|//[^\n]*|/\*.*?(?:\*/|\Z)", re.DOTALL)
@@ -29,6 +30,17 @@ _MAX_RELAXED_CHARACTERS = 4_000_000
 
 def is_url(location: str) -> bool:
     return location.lower().startswith(("http://", "https://"))
+
+
+def holds_login(url: str) -> bool:
+    """Whether the URL has a password or a token, which must not be stored."""
+    from toolcrib.sources.mcp_tokens import holds_a_token
+
+    return bool(_LOGIN.match(url)) or holds_a_token(url.partition("?")[2])
+
+
+def without_login(location: str) -> str:
+    return _LOGIN.sub(r"\1", location).partition("?")[0] if is_url(location) else location
 
 
 def read(location: str) -> Any:

@@ -54,7 +54,8 @@ class Sources:
                 raise Invalid(f"The source {name!r} was removed during the sync.")
             source = self._updated(caller, name, stored, settings, kind)
             # A local file of definitions is an admin's own word. Anything else is another's.
-            foreign = kind != "definitions" or documents.is_url(source.location or "")
+            place = source.location or source.uploaded_from or ""
+            foreign = kind != "definitions" or documents.is_url(place)
             imported = stored is not None and stored.synced_at is not None
             hold = not loosen and (reach is not None or (foreign and imported))
             batch = Batch(self._store, self._catalog, caller, source, hold=hold, reach=reach)
