@@ -4,12 +4,12 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from toolcrib.client import Client
+    from toolcrib.client import AsyncClient, Client
     from toolcrib.errors import ToolcribError
 
-__all__ = ["Client", "ToolcribError"]
+__all__ = ["AsyncClient", "Client", "ToolcribError"]
 
-_HOMES = {"Client": "client", "ToolcribError": "errors"}
+_HOMES = {"AsyncClient": "client", "Client": "client", "ToolcribError": "errors"}
 
 
 def __getattr__(name: str) -> Any:

@@ -1,0 +1,82 @@
+"""The client for asyncio. Each method is the blocking one, run in a thread."""
+
+from collections.abc import Callable, Coroutine, Iterable, Sequence
+from functools import wraps
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Concatenate, Self
+
+from toolcrib.client.client import Client
+from toolcrib.client.threads import P, R, in_thread
+
+if TYPE_CHECKING:
+    import anthropic
+
+    from toolcrib.client.loop import Loop
+
+
+class AsyncLoop:
+    """A `Loop` whose results are awaited."""
+
+    def __init__(self, loop: "Loop") -> None:
+        self._loop = loop
+        self.system = loop.system
+        self.save = loop.save
+
+    @property
+    def tools(self) -> list[Any]:
+        return self._loop.tools
+
+    async def results(self, messages: Sequence[Any], given: Iterable[Any] = ()) -> list[Any]:
+        return await in_thread(self._loop.results, messages, given)
+
+    def tool_runner(self, claude: "anthropic.AsyncAnthropic", **params: Any) -> Any:
+        return self._loop.tool_runner(claude, **params)  # type: ignore[arg-type]
+
+
+def _awaited(
+    method: Callable[Concatenate[Client, P], Any], then: Callable[[Any], R]
+) -> Callable[Concatenate["AsyncClient", P], Coroutine[Any, Any, R]]:
+    @wraps(method)
+    async def awaited(self: "AsyncClient", /, *args: P.args, **kwargs: P.kwargs) -> R:
+        return then(await in_thread(method, self._client, *args, **kwargs))
+
+    return awaited
+
+
+def _twin(
+    method: Callable[Concatenate[Client, P], R],
+) -> Callable[Concatenate["AsyncClient", P], Coroutine[Any, Any, R]]:
+    return _awaited(method, lambda result: result)
+
+
+class AsyncClient:
+    """`Client`, with every method awaited. Callbacks and functions may be coroutines."""
+
+    def __init__(
+        self, url: str | None = None, api_key: str | None = None, *, home: Path | str | None = None
+    ) -> None:
+        self._client = Client(url, api_key, home=home)
+
+    search = _twin(Client.search)
+    call = _twin(Client.call)
+    loop = _awaited(Client.loop, AsyncLoop)
+    ask = _twin(Client.ask)
+    start = _twin(Client.start)
+    wait = _twin(Client.wait)
+    run = _twin(Client.run)
+    events = _twin(Client.events)
+    approve = _twin(Client.approve)
+    give_result = _twin(Client.give_result)
+    cancel = _twin(Client.cancel)
+    add = _twin(Client.add)
+    import_file = _twin(Client.import_file)
+    tools = _twin(Client.tools)
+    get = _twin(Client.get)
+    delete = _twin(Client.delete)
+    close = _twin(Client.close)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exc_info: object) -> None:
+        await self.close()

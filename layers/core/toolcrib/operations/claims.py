@@ -1,0 +1,29 @@
+"""So that a call which the caller runs is run once, however many processes follow its run."""
+
+from pydantic import BaseModel, ConfigDict
+
+from toolcrib.access.caller import Caller
+from toolcrib.agent.run import Label
+from toolcrib.bootstrap import App
+from toolcrib.operations import operation
+
+
+class ClaimRequest(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    call_id: Label
+
+
+class Claim(BaseModel):
+    granted: bool
+
+
+@operation("POST", "/v1/runs/{id}/claims", "agent")
+def claim_call(app: App, caller: Caller, id: str, body: ClaimRequest) -> Claim:
+    """Ask before running a call that waits for its `tool_result`. Only the first is granted."""
+    for call in app.runs.record(caller, id).run.pending:
+        if (call.call_id, call.kind) == (body.call_id, "tool_result"):
+            # Kept a day longer than the call, whose expiry may be noticed late.
+            count = app.backend.store.add(f"claims/{id}", call.call_id, 1, call.expires_at + 86_400)
+            return Claim(granted=count == 1 and call.expires_at > app.clock())
+    return Claim(granted=False)
