@@ -32,7 +32,8 @@ class Budgets:
         limit = self._settings.caller_tokens_per_day
         if self._add(caller, _DAY_S, 0) >= limit:
             raise RateLimited(
-                f"{caller.name} has used today's {limit:,} tokens (TOOLCRIB_CALLER_TOKENS_PER_DAY).",
+                f"{caller.name} has used today's {limit:,} tokens "
+                "(TOOLCRIB_CALLER_TOKENS_PER_DAY).",
                 self._left_s(_DAY_S),
             )
 

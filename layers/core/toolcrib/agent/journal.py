@@ -4,6 +4,7 @@ import hashlib
 import secrets
 import time
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from typing import Protocol
 
 from pydantic import BaseModel, TypeAdapter
@@ -13,8 +14,8 @@ from toolcrib.agent.records import Records
 from toolcrib.agent.run import Run
 from toolcrib.agent.thread import Head, Thread
 from toolcrib.alarms import clear_alarm, set_alarm
-from toolcrib.errors import Unavailable
-from toolcrib.ports import ABSENT, Backend, Delete, Put, Task, Write
+from toolcrib.errors import Conflict, Unavailable
+from toolcrib.ports import ABSENT, Backend, Delete, Item, Put, Task, Write
 
 LEASE_S = 60
 _HEAD = "head"
@@ -78,11 +79,8 @@ class Journal:
         return thread
 
     def pages(self, id: str, start: int, stop: int) -> Iterator[tuple[int, list[e.Entry]]]:
-        while start < stop:
-            after = _key(start - 1) if start else ""
-            items = self._store.scan(f"journal/{id}", after=after, before=_key(stop), limit=500)
-            yield from ((int(item.key), _PAGE.validate_json(item.value)) for item in items)
-            start = int(items[-1].key) + 1 if items else stop
+        for item in self._items(id, start, stop):
+            yield int(item.key), _PAGE.validate_json(item.value)
 
     def messages(self, thread: Thread, start: int) -> Iterator[tuple[int, e.Accepted]]:
         for page, entries in self.pages(thread.id, start, thread.head.length):
@@ -139,14 +137,23 @@ class Journal:
         """Remove what a deleted thread stored. The head goes last, so its alarm repeats this."""
         partition = f"journal/{thread.id}"
         self._backend.blobs.delete(f"results/{thread.id}")
-        for page, entries in self.pages(thread.id, 0, thread.head.length):
-            writes: list[Write] = [Delete(partition, _key(page))]
-            for entry in entries:
+        for item in self._items(thread.id, 0, thread.head.length):
+            # On condition: once the page is gone, an idempotency key may use a run's id again.
+            writes: list[Write] = [Delete(partition, item.key, item.version)]
+            for entry in _PAGE.validate_json(item.value):
                 if isinstance(entry, e.Accepted):
                     writes += self.records.erasures(entry)
-            self._store.write(writes)
+            with suppress(Conflict):
+                self._store.write(writes)
         alarms = [clear_alarm(*thread.head.alarm)] if thread.head.alarm else []
         self._store.write([Delete(partition, _HEAD), *alarms])
+
+    def _items(self, id: str, start: int, stop: int) -> Iterator[Item]:
+        while start < stop:
+            after = _key(start - 1) if start else ""
+            items = self._store.scan(f"journal/{id}", after=after, before=_key(stop), limit=500)
+            yield from items
+            start = int(items[-1].key) + 1 if items else stop
 
     def _move_alarm(self, thread: Thread) -> list[Write]:
         """A thread always has one alarm: for its next step, or else for its expiry."""

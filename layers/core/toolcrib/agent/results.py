@@ -7,6 +7,7 @@ from itertools import islice
 
 from toolcrib.agent.conversation import text_of
 from toolcrib.catalog.tool import READ_RESULT_TOOL, Json
+from toolcrib.errors import Unavailable
 from toolcrib.ports import Blobs
 from toolcrib.targets.call import ToolResult
 
@@ -24,7 +25,7 @@ _AROUND = 150
 def fit(
     result: ToolResult, room_bytes: int, keep: Callable[[str], str] = lambda text: ""
 ) -> ToolResult:
-    """Make the result valid and small. `keep` stores a text that is cut, and says how to read it."""
+    """Make the result valid and small. `keep` stores a cut text, and says how to read it."""
     text, media = text_of(result.content), []
     media_room = 0 if result.is_error else MAX_MEDIA_BYTES
     for block in () if isinstance(result.content, str) else result.content:
@@ -77,7 +78,10 @@ class LongResults:
     def _keep(self, text: str) -> str:
         data = text.encode()
         result_id = hashlib.sha256(data).hexdigest()[:16]
-        self._blobs.put(f"{self._folder}/{result_id}", data)
+        try:
+            self._blobs.put(f"{self._folder}/{result_id}", data)
+        except (Unavailable, OSError):
+            return " The rest could not be stored."  # The call has run, and Claude must hear so.
         return (
             f' The tool {READ_RESULT_TOOL} reads or searches the rest with id "{result_id}".'
             " If you do not see that tool, search for its name."

@@ -43,7 +43,8 @@ class Runs:
         """Accept a message, or a direct call. From here on the run's alarm sees it to its end."""
         key = request.idempotency_key
         seed = f"{caller.name}/{key}".encode() if key else secrets.token_bytes(16)
-        run_id = f"{'job' if caller.name == QUEUE_CALLER else 'run'}_{hashlib.sha256(seed).hexdigest()[:32]}"
+        prefix = "job" if caller.name == QUEUE_CALLER else "run"
+        run_id = f"{prefix}_{hashlib.sha256(seed).hexdigest()[:32]}"
         accepted = e.Accepted(run=run_id, caller=caller, request=request, call=call)
         if key and (earlier := self._repeated(accepted)):
             return earlier

@@ -4,13 +4,14 @@ import secrets
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, wait
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from toolcrib.agent import entries as e
 from toolcrib.agent.journal import LEASE_S, Journal
 from toolcrib.agent.thread import Thread
-from toolcrib.errors import Conflict
+from toolcrib.errors import Conflict, Unavailable
 
 T = TypeVar("T")
 Spawn = Callable[[Callable[[], Any]], Future[Any]]
@@ -45,7 +46,7 @@ class Shift:
     # A caller is waiting, and the process may freeze at the deadline: only repeatable steps.
     inline: bool
     spawn: Spawn
-    worker: str = field(default_factory=lambda: secrets.token_hex(8))
+    _holds_lease: bool = False
     _has_worked: bool = False
 
     @property
@@ -62,18 +63,18 @@ class Shift:
         Callers may have written since, which makes `thread` a new object and may void entries.
         """
         while True:
-            head, last_worker = self.thread.head, self.thread.head.worker
-            head.worker = self.worker
+            head, last_lease = self.thread.head, self.thread.head.lease
+            head.lease, self._holds_lease = secrets.token_hex(8), not release
             head.leased_until = 0 if release else self.thread.clock() + LEASE_S
             try:
                 return self.journal.save(self.thread)
             except Conflict:
-                self._reload(last_worker)
+                self._reload(last_lease)
             except Exception as exc:
                 raise Displaced from exc  # The write may have landed, so it cannot be repeated.
 
     def release(self) -> None:
-        if self.thread.unsaved or self.thread.head.worker == self.worker:
+        if self.thread.unsaved or self._holds_lease:
             self.save(release=True)
 
     def completed(
@@ -91,8 +92,10 @@ class Shift:
             lease_left_s = self.thread.head.leased_until - self.thread.clock()
             if self.thread.unsaved or lease_left_s < LEASE_S * 2 / 3:
                 self.save()
-            elif self.journal.has_changed(self.thread):
-                self._reload(self.worker)
+            else:
+                with suppress(Unavailable):  # A failed look must not cost the calls' outcomes.
+                    if self.journal.has_changed(self.thread):
+                        self._reload(self.thread.head.lease)
             if until():
                 return
 
@@ -112,9 +115,10 @@ class Shift:
     def is_over(self, run_id: str) -> bool:
         return all(run.id != run_id for run in self.thread.queue)
 
-    def _reload(self, last_worker: str) -> None:
+    def _reload(self, last_lease: str) -> None:
+        """Go on after callers' writes, but not after a worker's: it may have taken these steps."""
         unsaved, fresh = self.thread.unsaved, self.journal.load(self.thread.id)
-        if fresh is None or fresh.head.worker != last_worker:
+        if fresh is None or fresh.head.lease != last_lease:
             raise Displaced
         self.thread = fresh
         self.add(*unsaved)

@@ -23,8 +23,8 @@ class Head(BaseModel):
     # The pages from `start` up to `length` hold all that the next step needs.
     start: int = 0
     length: int = 0
-    # The last worker to have written, and until when it has the thread to itself.
-    worker: str = ""
+    # New with each write by a worker, while a caller's write leaves it alone.
+    lease: str = ""
     leased_until: float = 0
     alarm: tuple[Task, int] | None = None
     deleted: bool = False
