@@ -222,6 +222,12 @@ def test_a_value_cannot_reach_another_operation(send, stub):
         assert unquote(send(tool, {"name": name}).path) == f"/user/{name}"
 
 
+def test_parameters_too_many_to_list_can_still_be_given(send):
+    api = document(parameters=[parameter(f"filter_{n}", schema=STRING) for n in range(2000)])
+
+    assert send(api, {"filter_1999": "x"}).query == "filter_1999=x"
+
+
 def test_json_is_asked_for_where_it_is_offered(send):
     api = swagger("GET /", produces=["application/xml", "application/json"])
 

@@ -36,6 +36,7 @@ def levels(count, level):
         ({"allOf": [ref("Size"), {"enum": ["M", "XL"]}]}, ["M"], ["S", "XL"]),
         ({"oneOf": [fields(a=STRING), fields(b=STRING)]}, [{"a": "x"}], [1]),
         ({"type": "array", "items": STRING, "enum": ["a", "b"]}, [["a", "b"]], [["c"], "a"]),
+        (fields(a={}) | {"required": ["a", "b"], "additionalProperties": False}, [{"a": 1}], [{}]),
         ({"enum": [], "oneOf": [{"const": "a"}]}, ["a"], ["b"]),
         ({"type": "string", "enum": [1, 2]}, [1], [3]),
         (fields(a={**STRING, "required": True}), [{"a": "x"}], [{}]),

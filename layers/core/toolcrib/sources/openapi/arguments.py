@@ -15,6 +15,9 @@ from toolcrib.sources.openapi.schemas import MAX_SCHEMA_BYTES, Schemas, TooBig
 from toolcrib.sources.openapi.shapes import Shapes
 from toolcrib.targets.request import RESERVED_HEADERS
 
+# That many of the longest names that Claude takes, with their types, fit in a schema.
+MAX_LISTED_PARAMETERS = 200
+
 _PLACES = ("path", "query", "header", "cookie")
 _TOKENS = ("token", "access_token", "oauth_token")
 _SPANNING = ("x-multi-segment", "x-ms-skip-url-encoding", "allowReserved")
@@ -48,13 +51,14 @@ class Arguments:
 
     def plan(self, operation: Operation) -> tuple[Json, Json]:
         """Return the input schema, and the parts of the target. Its `url` is still only a path."""
-        # A body with thousands of fields does not fit even by name, and becomes one argument.
-        for whole in (False, True):
+        # Where even the names don't fit, the body becomes one argument, and then some optional
+        # parameters go unlisted. They can still be given.
+        for whole, shown in ((False, None), (True, None), (True, MAX_LISTED_PARAMETERS)):
             with suppress(TooBig):
-                return self._plan(operation, plan_body(self._shapes, operation, whole))
+                return self._plan(operation, plan_body(self._shapes, operation, whole), shown)
         raise Invalid(f"The names of its parameters alone take over {MAX_SCHEMA_BYTES:,} bytes.")
 
-    def _plan(self, operation: Operation, body: BodyPlan) -> tuple[Json, Json]:
+    def _plan(self, operation: Operation, body: BodyPlan, shown: int | None) -> tuple[Json, Json]:
         fields = {k: v for k, v in body.arguments.items() if ("body", k) not in self._filled}
         needed = [name for name in body.required if ("body", name) not in self._filled]
         parameters = self._parameters(operation)
@@ -84,12 +88,14 @@ class Arguments:
             for node in fields.values():
                 self._shapes.of(node).read_only = False
 
+        unlisted = {*[name for name in properties if name not in required][shown:]} if shown else ()
+        properties = {name: node for name, node in properties.items() if name not in unlisted}
         root = {
             "type": "object",
             "properties": properties | fields,
             "required": required + needed,
         }
-        if body.others is not True:
+        if body.others is not True and not unlisted:
             root["additionalProperties"] = body.others
         input_schema = self._schemas.write(root, body.shape, body.files)
         return input_schema, {"url": path, "parameters": places, "body": body.target}

@@ -74,7 +74,9 @@ class Shapes:
         self.spend((len(fields) + len(shape.required)) // 3)
         marked = [name for name, node in fields.items() if mapping(node).get("required") is True]
         names = dict.fromkeys(shape.required + marked)
-        return [name for name in names if name in fields or name not in shape.properties]
+        # A misspelt name in a closed object would be both required and forbidden.
+        closed = shape.children.get("additionalProperties") is False
+        return [n for n in names if n in fields or not (closed or n in shape.properties)]
 
     def _parts(self, node: Any) -> dict[int, Json]:
         """Return the node and all that it includes, outermost first."""
