@@ -3,7 +3,8 @@
 import pytest
 
 from tests.unit.catalog.samples import api, by_name, tool
-from toolcrib.cli.importing import BATCH_TOOLS
+from toolcrib.client.importing import BATCH_TOOLS
+from toolcrib.errors import Invalid
 
 
 @pytest.fixture(autouse=True)
@@ -46,3 +47,14 @@ def test_a_source_can_be_managed_over_http_alone(server, site, crib, file):
     assert http.get("/v1/tools/shop__a").status_code == 404
     crib("import", file(export))
     assert by_name(http.get("/v1/tools?source=shop").json()) == {"shop__a": hot}
+
+
+def test_a_url_that_is_no_document_is_tried_as_an_mcp_server(server, crib, monkeypatch):
+    monkeypatch.setenv("TOOLCRIB_SECRET_CRIB", server.admin.headers["authorization"].split()[1])
+    url = str(server.admin.base_url.join("/mcp"))
+    with pytest.raises(Invalid, match=r"(?s)As a document.*As an MCP server"):
+        crib("import", url)
+
+    added = crib("import", url, "--bearer", "CRIB")["added"]
+    assert f"mcp_{server.admin.base_url.port}__call_tool" in added
+    assert crib("sources", "sync")["stored"] == added

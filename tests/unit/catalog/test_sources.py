@@ -6,7 +6,7 @@ import pytest
 from tests.unit.catalog.samples import api, by_name, tool
 from toolcrib import alarms
 from toolcrib.access.caller import LOCAL, Caller
-from toolcrib.cli import importing
+from toolcrib.client import importing
 from toolcrib.errors import Forbidden, Invalid, Unavailable
 from toolcrib.operations import sources as ops
 from toolcrib.operations.search import SearchRequest, search

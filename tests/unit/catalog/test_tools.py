@@ -2,7 +2,7 @@ import pytest
 
 from tests.unit.catalog.samples import by_name, taking, tool
 from toolcrib.access.caller import LOCAL, Caller
-from toolcrib.errors import Invalid, NotFound
+from toolcrib.errors import Invalid, NotFound, TooLarge
 from toolcrib.operations.tools import (
     Definition,
     Definitions,
@@ -45,6 +45,11 @@ def test_names_that_collide_after_repair_keep_their_own_tools(crib, file):
     assert first["a_b"] == "a_b" and len(first) == 3
     assert import_("a b") == import_("a_b", "a.b") == first
     assert import_("c.d")["c.d"] == import_("c_d", "c.d")["c.d"] == "c_d"
+
+
+def test_a_file_of_too_many_definitions_is_refused_at_once(crib, file):
+    with pytest.raises(TooLarge, match="50,000"):
+        crib("import", file([{}] * 50_001))
 
 
 def test_a_dry_run_stores_nothing(app, crib, file):

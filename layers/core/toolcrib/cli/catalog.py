@@ -45,7 +45,7 @@ def import_(
     as_json: AsJson = False,
 ) -> None:
     """Import definitions, an OpenAPI document, MCP servers or an export."""
-    from toolcrib.cli.importing import Import
+    from toolcrib.client.importing import Import
     from toolcrib.sources.source import check_name
 
     stated = sources.settings_in(context.params)

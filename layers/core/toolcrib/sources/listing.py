@@ -7,14 +7,18 @@ from typing import Any
 
 from toolcrib.catalog.admit import storable
 from toolcrib.catalog.entries import entry_name, is_entry
+from toolcrib.catalog.names import is_tool_name
 from toolcrib.catalog.target import SECRET_REFERENCE
 from toolcrib.catalog.tool import Json
 from toolcrib.catalog.values import whole_text
-from toolcrib.errors import Invalid
+from toolcrib.errors import Invalid, TooLarge
 from toolcrib.sources import documents
 from toolcrib.sources.definitions import definitions_in, from_any
 from toolcrib.sources.report import Refusal, Report
 from toolcrib.sources.source import Kind, SourceSettings
+
+# Their names have to fit the one request that ends an import.
+MAX_DEFINITIONS = 50_000
 
 
 @dataclass
@@ -53,7 +57,9 @@ def list_document(document: Any, location: str, settings: SourceSettings) -> Lis
             if isinstance(r, tuple)
         ]
         return select([r for r in results if isinstance(r, dict)], settings, refused)
-    raws = [_based(from_any(entry), settings.base_url) for entry in definitions_in(document)]
+    if len(entries := definitions_in(document)) > MAX_DEFINITIONS:
+        raise TooLarge(f"The document has over {MAX_DEFINITIONS:,} definitions. Split it.")
+    raws = [_based(from_any(entry), settings.base_url) for entry in entries]
     return select(raws, settings, foreign=documents.is_url(location))
 
 
@@ -79,8 +85,6 @@ def select(
 
 def listing_of(raws: list[Any], *, foreign: bool = False) -> Listing:
     """`foreign` definitions come from a URL, so an admin has not seen them."""
-    from toolcrib.catalog.names import is_tool_name
-
     tools: dict[str, Json] = {}
     refused = []
     for place, raw in enumerate(raws, 1):

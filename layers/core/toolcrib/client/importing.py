@@ -1,4 +1,4 @@
-"""The work of `toolcrib import`. Documents are read here, and only definitions are sent on."""
+"""An import, from the client's side. Documents are read here, and only definitions are sent on."""
 
 import json
 import re
@@ -11,7 +11,6 @@ from urllib.parse import urlsplit
 from pydantic import BaseModel
 
 from toolcrib.access.caller import LOCAL
-from toolcrib.cli.common import note
 from toolcrib.client.connection import Connection, Local
 from toolcrib.errors import Invalid, NotFound, ToolcribError, Unavailable
 from toolcrib.operations import MAX_BODY_BYTES
@@ -171,7 +170,7 @@ class Import:
                 taken.add(name)
                 if name != self._name:
                     self._claim(name, lambda other: other.kind == "mcp")
-                note(f"Asking {name} for its tools.")
+                print(f"Asking {name} for its tools.", file=sys.stderr)
                 self._server(name, each)
             except ToolcribError as exc:
                 self.report.refused.append(Refusal(name=name, reason=str(exc)))
@@ -265,7 +264,7 @@ def _batches(items: Sequence[T], encode: Callable[[T], str]) -> Iterator[list[T]
                 yield batch
                 progress.update(bar, completed=done)
                 if not shown and done // 2000 > (done - len(batch)) // 2000:
-                    note(f"Sent {done:,} of {len(items):,} tools.")
+                    print(f"Sent {done:,} of {len(items):,} tools.", file=sys.stderr)
                 batch, size = [], 0
             batch.append(item)
             size += item_size
