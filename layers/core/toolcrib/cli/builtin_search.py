@@ -78,7 +78,7 @@ def _cost(tools: list[Json], queries: Sequence[Labelled]) -> str:
     found = len(queries) * DEPTH * size // len(tools) // BYTES_PER_TOKEN
     return (
         f"They cost about {prompts + found:,} input tokens and at most "
-        f"{len(queries) * _MAX_TOKENS:,} output tokens, and each uploads {size / 1e6:.1f} MB."
+        f"{len(queries) * _MAX_TOKENS:,} output tokens, and each uploads {size / 1000:,.0f} KB."
     )
 
 

@@ -1,5 +1,6 @@
 """The client. Each method is one operation, or a loop over one."""
 
+import re
 import time
 from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
@@ -63,6 +64,8 @@ class Client:
         approve: Approver | None = None,
     ) -> calls.CallReply:
         """Call one tool. If it is left to wait for approval, the reply is an error result."""
+        if idempotency_key and not re.fullmatch("[!-~]{1,256}", idempotency_key):
+            raise Invalid("An idempotency key has at most 256 ASCII characters, and no spaces.")
         request = checked(calls.CallRequest, input={} if input is None else input, user=user)
         reply = self.connection.send(calls.call_tool, name, request, idempotency_key)
         if reply.run_id and reply.is_error:  # Its run may not have ended yet.
@@ -231,7 +234,7 @@ class Client:
         **settings: Any,
     ) -> Report:
         """Do what `toolcrib import` does with a file or URL. `settings` are those of a source."""
-        from toolcrib.cli.importing import Import
+        from toolcrib.client.importing import Import
 
         checked(SourceSettings, **settings)
         name = None if source is None else check_name(source)

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from pydantic import ValidationError
+from pydantic_core import from_json, to_json
 
 from toolcrib.client.connection import Connection
 from toolcrib.errors import Invalid, explain
@@ -11,11 +12,13 @@ from toolcrib.operations import Operation, R
 
 
 def checked(model: type[R], /, **fields: Any) -> R:
-    """Build a request. A bad field raises what a server would."""
+    """Build a request by way of JSON, so that local data and a server get and refuse the same."""
     try:
-        return model(**fields)
+        return model(**from_json(to_json(fields), allow_inf_nan=False))
     except ValidationError as exc:
         raise Invalid(explain(exc.errors())) from None
+    except ValueError as exc:
+        raise Invalid(f"An argument is not JSON: {exc}") from None
 
 
 def pages(connection: Connection, operation: Operation[..., R], **arguments: Any) -> Iterator[R]:
