@@ -72,12 +72,6 @@ Parameters:
     Default: "*"
     MinLength: 1
     Description: Globs for the tools that runs from the jobs queue may use.
-  JobConcurrency:
-    Type: Number
-    Default: 5
-    MinValue: 2
-    MaxValue: 1000
-    Description: How many new jobs are worked at once. As many again may be resumed.
   SlackTools:
     Type: String
     Default: "*"
@@ -218,12 +212,12 @@ Resources:
       # The gateway gives up after 29 s, but an import that is under way may as well finish.
       Timeout: 60
       Events:
-        Root:
-          Type: Api
-          Properties: {RestApiId: !Ref Gateway, Path: /, Method: ANY}
-        Rest:
-          Type: Api
-          Properties: {RestApiId: !Ref Gateway, Path: "/{proxy+}", Method: ANY}
+        Root: {Type: Api, Properties: {RestApiId: !Ref Gateway, Path: /, Method: GET}}
+        Get: {Type: Api, Properties: {RestApiId: !Ref Gateway, Path: "/{proxy+}", Method: GET}}
+        Post: {Type: Api, Properties: {RestApiId: !Ref Gateway, Path: "/{proxy+}", Method: POST}}
+        Put: {Type: Api, Properties: {RestApiId: !Ref Gateway, Path: "/{proxy+}", Method: PUT}}
+        Patch: {Type: Api, Properties: {RestApiId: !Ref Gateway, Path: "/{proxy+}", Method: PATCH}}
+        Delete: {Type: Api, Properties: {RestApiId: !Ref Gateway, Path: "/{proxy+}", Method: DELETE}}
 
   Worker:
     Type: AWS::Serverless::Function
@@ -245,20 +239,21 @@ Resources:
             Queue: !GetAtt StepsQueue.Arn
             BatchSize: 1
             FunctionResponseTypes: [ReportBatchItemFailures]
+        # MaximumConcurrency is how many jobs are worked at once, here and under Batch.
         Jobs:
           Type: SQS
           Properties:
             Queue: !GetAtt JobsQueue.Arn
             BatchSize: 1
             FunctionResponseTypes: [ReportBatchItemFailures]
-            ScalingConfig: {MaximumConcurrency: !Ref JobConcurrency}
+            ScalingConfig: {MaximumConcurrency: 5}
         Batch:
           Type: SQS
           Properties:
             Queue: !GetAtt BatchQueue.Arn
             BatchSize: 1
             FunctionResponseTypes: [ReportBatchItemFailures]
-            ScalingConfig: {MaximumConcurrency: !Ref JobConcurrency}
+            ScalingConfig: {MaximumConcurrency: 5}
         # Rows that are gone and had their value in S3.
         Spills:
           Type: DynamoDB

@@ -47,6 +47,8 @@ UNUSED_FILES = [
     "**/*.pyi",
     "**/__pycache__",
 ]
+# They have much source, which only a traceback would read.
+BYTECODE_ONLY = {"anthropic", "aws_lambda_powertools", "numpy", "opensearchpy", "slack_sdk"}
 AWS_SERVICES = {"dynamodb", "events", "lambda", "s3", "secretsmanager", "sqs", "sts", "xray"}
 
 # Finds what pruning broke, which a deployed function would show only on first use.
@@ -99,10 +101,14 @@ def add_model(target: Path) -> None:
 def precompile(target: Path) -> None:
     # Lambda cannot write bytecode, and SAM resets the file times that ordinary bytecode checks.
     mode = py_compile.PycInvalidationMode.UNCHECKED_HASH
-    if not compileall.compile_dir(
-        target, ddir="/opt/python", quiet=1, workers=0, invalidation_mode=mode
-    ):
-        sys.exit("The layer does not compile.")
+    for path in target.iterdir():
+        alone = path.name in BYTECODE_ONLY
+        compile = compileall.compile_dir if path.is_dir() else compileall.compile_file
+        folder = f"/opt/python/{path.name}" if path.is_dir() else "/opt/python"
+        if not compile(path, ddir=folder, quiet=1, legacy=alone, invalidation_mode=mode):
+            sys.exit(f"{path.name} does not compile.")
+        for source in list(path.rglob("*.py")) if alone else []:
+            source.unlink()
 
 
 def check(target: Path) -> None:
@@ -116,7 +122,8 @@ def check(target: Path) -> None:
         quiet["AWS_EC2_METADATA_DISABLED"] = "true"
         # Without site-packages, so that only the layer is on the path.
         command = [sys.executable, "-S", "-B", "-c", SELF_TEST]
-        subprocess.run(command, cwd=target, env=quiet, check=True)
+        if subprocess.run(command, cwd=target, env=quiet).returncode:
+            sys.exit("The layer cannot import something that it needs.")
 
 
 if __name__ == "__main__":

@@ -20,7 +20,7 @@ OPENSEARCH_URL = os.environ.get("OPENSEARCH_URL")
 aws = cache(boto3.client)
 
 
-def eventually(check, timeout_s=90):
+def eventually(check, timeout_s=120):
     """Return the first true result. Emulators that share two cores can be slow."""
     deadline = time.monotonic() + timeout_s
     while not (result := check()):
@@ -85,7 +85,15 @@ class Stack:
         self.url = f"{EMULATOR_URL}/_aws/execute-api/{api_id}/api/"
         # The command in docs/deploy.md.
         made = sam(
-            *("remote", "invoke", "Worker", "--stack-name", name, "-e", '{"admin_key": "admin"}')
+            *(
+                "remote",
+                "invoke",
+                "Worker",
+                "--stack-name",
+                name,
+                "--event-file",
+                "events/admin-key.json",
+            )
         )
         self.key = json.loads(made)["key"]
         self.http = httpx2.Client(
@@ -104,7 +112,7 @@ class Stack:
         found = self.api("POST", "v1/search", {"query": query, "mode": mode, **more})
         return [tool["name"] for tool in found["tools"]]
 
-    def finished(self, run_id, timeout_s=90):
+    def finished(self, run_id, timeout_s=120):
         def read():
             run = self.api("GET", f"v1/runs/{run_id}")
             return run["status"] not in ("queued", "running") and run

@@ -27,6 +27,8 @@ class Address(BaseModel):
     def _complete(self) -> Self:
         if (self.type == "webhook") != (self.secret is not None):
             raise ValueError("a webhook needs a secret to sign with, and a queue takes none")
+        if self.secret and self.secret.startswith("whsec_"):
+            raise ValueError("secret is the name of a secret, not the key itself")
         if self.url.username or self.url.password:
             raise ValueError("the URL may not hold a user name or password")
         return self

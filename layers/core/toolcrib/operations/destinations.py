@@ -33,15 +33,13 @@ def list_destinations(app: App, caller: Caller, cursor: str | None = None) -> De
 @operation("PUT", "/v1/destinations/{name}", "admin")
 def put_destination(app: App, caller: Caller, name: str, body: Address) -> Destination:
     """Add or replace a destination. Unsent deliveries go to the new address."""
-    destination: Destination = app.deliveries.destinations.put(name, body)
-    return destination
+    return app.deliveries.destinations.put(name, body)
 
 
 @operation("DELETE", "/v1/destinations/{name}", "admin")
 def delete_destination(app: App, caller: Caller, name: str) -> Destination:
     """Remove a destination. Nothing more is sent to it."""
-    destination: Destination = app.deliveries.destinations.delete(name)
-    return destination
+    return app.deliveries.destinations.delete(name)
 
 
 @operation("GET", "/v1/deliveries", "admin")
@@ -54,12 +52,10 @@ def list_deliveries(app: App, caller: Caller, cursor: str | None = None) -> Deli
 @operation("POST", "/v1/deliveries/{id}/retry", "admin")
 def retry_delivery(app: App, caller: Caller, id: str) -> Delivery:
     """Send a delivery again, under the same id, with a new round of attempts."""
-    delivery: Delivery = app.deliveries.retry(id)
-    return delivery
+    return app.deliveries.retry(id)
 
 
 @operation("DELETE", "/v1/deliveries/{id}", "admin")
 def discard_delivery(app: App, caller: Caller, id: str) -> Delivery:
     """Give a delivery up. Its run can still be read."""
-    delivery: Delivery = app.deliveries.discard(id)
-    return delivery
+    return app.deliveries.discard(id)

@@ -15,9 +15,9 @@ from toolcrib.ports import FORMAT_VERSION, Blobs, Item, Put
 
 Row = dict[str, dict[str, Any]]
 
-# DynamoDB takes 400 KB in a row and 4 MB in a transaction. The rest is room for keys and names.
+# DynamoDB takes 400 KB in a row and 4 MB in a transaction. The rest is room for keys and base64.
 MAX_INLINE_BYTES = 350_000
-MAX_TRANSACTION_BYTES = 3_500_000
+MAX_TRANSACTION_BYTES = 2_800_000
 _MAX_PARTITION_BYTES = 2048
 MAX_KEY_BYTES = 1024
 # A write is billed by the kilobyte, so compressing less than this saves nothing.

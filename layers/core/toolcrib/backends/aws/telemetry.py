@@ -40,6 +40,9 @@ class _Counter(logging.Handler):
 
 
 logger.addHandler(_Counter())
+# This is where a crash in the HTTP API is reported.
+logging.getLogger("mangum").parent = logging.getLogger(logger.name)
+logging.getLogger("mangum").setLevel(logging.WARNING)
 
 
 def observed(handler: Handler) -> Handler:

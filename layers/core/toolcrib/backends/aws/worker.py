@@ -14,12 +14,13 @@ from aws_lambda_powertools.utilities.data_classes.dynamo_db_stream_event import 
 from aws_lambda_powertools.utilities.data_classes.sqs_event import SQSRecord
 from pydantic import ValidationError
 
-from toolcrib.access.caller import Caller
+from toolcrib.access.caller import LOCAL, Caller
 from toolcrib.agent.run import RunRequest
 from toolcrib.backends.aws.app import QUEUE_CALLER, AwsApp
 from toolcrib.backends.aws.cloud import MAX_MESSAGE_BYTES
 from toolcrib.backends.aws.queue import send
 from toolcrib.errors import Invalid, RateLimited, explain
+from toolcrib.operations.keys import KeyRequest, create_key
 from toolcrib.ports import Task
 
 # For saving the last step and queueing what is left.
@@ -93,11 +94,8 @@ class Worker:
         self._app.store.rows.release(record.raw_event["dynamodb"].get("OldImage", {}))
 
     def _admin_key(self, name: str) -> dict[str, str]:
-        """Whoever may invoke the worker owns the stack, so this also replaces a lost key."""
-        from toolcrib.access.caller import LOCAL
-        from toolcrib.operations.keys import NewKey, create_key
-
-        made = create_key(self._app, LOCAL, NewKey(name=name, role="admin"))
+        """Whoever may invoke the worker owns the stack, so this also makes up for a lost key."""
+        made = create_key(self._app, LOCAL, KeyRequest(name=name, role="admin"))
         log.info("admin key made", extra={"key_name": name})
         return {"key": made.key}
 
