@@ -33,8 +33,6 @@ OnEvent = Callable[[Event], object]
 Approver = Callable[[Pending], bool | Awaitable[bool]]
 
 _LONGEST_PAUSE_S = 0.5
-# Few enough for a server to store within API Gateway's 29 s.
-_BATCH_TOOLS = 500
 
 
 class Client:
@@ -214,9 +212,11 @@ class Client:
 
     def add(self, /, *tools: Function | Json, **fields: Any) -> Report:
         """Add or update tools, each with `fields` such as `read_only`, and wait for the index."""
+        from toolcrib.client.importing import BATCH_TOOLS
+
         definitions, report = [definition_of(tool) | fields for tool in tools], Report()
-        for start in range(0, len(definitions), _BATCH_TOOLS):
-            body = catalog.Definitions(tools=definitions[start : start + _BATCH_TOOLS])
+        for start in range(0, len(definitions), BATCH_TOOLS):
+            body = catalog.Definitions(tools=definitions[start : start + BATCH_TOOLS])
             report.add(self.connection.send(catalog.put_tools, body))
         if report.refused:
             causes = " ".join(f"{each.name}: {each.reason}" for each in report.refused[:10])
