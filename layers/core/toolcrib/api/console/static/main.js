@@ -37,7 +37,7 @@ function signIn(message) {
     h("label", { htmlFor: "key" }, "API key"), input,
     message && problem(message),
     h("button.primary", "Sign in"),
-    h("p.muted", "The key stays in this tab until you close it. To make one:"),
+    h("p.muted", "The key stays in this tab. To make one:"),
     h("pre", "toolcrib keys create NAME --role admin"))));
   input.focus();
 }

@@ -9,7 +9,7 @@ const LABELS = {
 // A wait for a person is drawn no longer than this, or it would flatten every other bar.
 const WAIT_DRAWN_S = 1;
 
-export function stepsOf(events) {
+function stepsOf(events) {
   const [steps, calls, waits] = [[], new Map(), new Map()];
   let model, last, x = 0;
   for (const event of events) {
@@ -41,18 +41,18 @@ export function stepsOf(events) {
         calls.set(event.call_id, begin(event.type, { tool: event.tool, input: event.input }));
         break;
       case "waiting": {
-        const title = `For ${event.text === "approval" ? "approval" : "the result"} of ${call.tool}`;
+        call.held = event.text === "approval";
+        const title = `For ${call.held ? "approval" : "the result"} of ${call.tool}`;
         waits.set(event.call_id, begin("wait", { title }));
         // The call comes after its wait.
         steps.push(...steps.splice(steps.indexOf(call), 1));
-        call.held = true;
         break;
       }
       case "started":
         Object.assign(call, { from: now, held: false });
         break;
       case "found": case "result":
-        if (call?.held) call.from = now;
+        if (call?.held || wait) call.from = now;
         if (call) Object.assign(call, { to: now, found: event.tools, result: event.text, failed: event.is_error });
         break;
       case "retry":
@@ -95,7 +95,7 @@ function summary(step) {
     h("span.kind", LABELS[kind]),
     h("span.what", h("span.clip", title(step)),
       step.found && badge(count(step.found.length, "tool"), step.found.length ? "plain" : "warn"),
-      step.failed && badge(step.held ? "not made" : "error", "bad")),
+      step.held ? badge(to ? "not made" : "not made yet") : step.failed && badge("error", "bad")),
     h("span.tokens", usage && `${number(tokensIn(usage))} in · ${number(usage.output_tokens)} out`),
     h("span.track", h(`span.bar.${to ? "done" : step.held ? "held" : "live"}`)),
     h("span.took", timed ? duration(to.at - from.at) : !to && "…"),

@@ -79,8 +79,9 @@ export async function load(element, make) {
 export function action(selector, label, act) {
   let failure;
   const button = h(selector, { type: "button", onclick }, label);
-  async function onclick() {
-    if (button.ariaDisabled) return;
+  async function onclick(event) {
+    // The second half of a double click may land on the next call's Approve button.
+    if (button.ariaDisabled || event.detail > 1) return;
     failure?.remove();
     button.ariaDisabled = "true";
     await act().catch((error) => button.after((failure = problem(error.message))));

@@ -4,21 +4,15 @@ import { drawSteps } from "../timeline.js";
 import { action, empty, fill, h, load, problem, runLink, when } from "../ui.js";
 
 const TURNS_AT_ONCE = 10;
-// Threads are listed by id, so the newest can only be picked from those that were read.
-const THREAD_PAGES = 5;
-const THREADS_SHOWN = 50;
 
 const nonce = () => crypto.getRandomValues(new Uint32Array(4)).join("-");
+// Threads are listed by id, so a time that counts down puts the newest chats on the first page.
+const newThreadId = () => `chat-${(1e13 - Date.now()).toString(36)}-${nonce().slice(-4)}`;
 
 async function threadLinks(current) {
-  const threads = [];
-  for (let cursor, pages = 0; pages < THREAD_PAGES && cursor !== null; pages++) {
-    const page = await get("threads", { cursor });
-    threads.push(...page.threads);
-    cursor = page.next_cursor;
-  }
+  const { threads } = await get("threads");
   threads.sort((a, b) => b.created_at - a.created_at);
-  return threads.slice(0, THREADS_SHOWN).map(({ thread_id: id, created_at }) =>
+  return threads.map(({ thread_id: id, created_at }) =>
     h("a", { href: path`#/chat/${id}`, ariaCurrent: id === current ? "page" : null },
       when(created_at), h("span.mono.muted.clip", id)));
 }
@@ -48,6 +42,7 @@ async function turn({ run_id, message }, signal) {
 
 export default async function chat({ id, signal }) {
   const [threads, turns] = [h("nav", { ariaLabel: "Threads" }), h(".turns")];
+  const thread_id = id || newThreadId();
   const earlier = id ? await getAll(path`threads/${id}`, "messages") : [];
   const welcome = empty("Ask for something that a tool can do",
     "Claude searches the catalog, calls what it finds and remembers this thread. The calls are real.");
@@ -72,12 +67,12 @@ export default async function chat({ id, signal }) {
   const submit = action("button.primary", "Send", async () => {
     const message = input.value;
     if (!message.trim()) return;
-    const body = { message, thread_id: id || null, wait_seconds: 0, idempotency_key };
+    const body = { message, thread_id, wait_seconds: 0, idempotency_key };
     const run = await send("POST", "runs", body);
     if (signal.aborted) return;
     if (input.value === message) input.value = "";
     if (!id) {
-      id = run.thread_id;
+      id = thread_id;
       history.replaceState(null, "", path`#/chat/${id}`);
       load(threads, () => threadLinks(id));
     }

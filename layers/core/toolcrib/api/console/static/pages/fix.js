@@ -6,11 +6,12 @@ import {
 // Anthropic's advice is three to five.
 const MOST_HOT = 5;
 
-function misses(items, extra) {
+function misses(items) {
   if (!items.length) return empty("", "None in these runs.");
   return table(items, {
     "Query.wide.prose": (miss) => [link(path`#/search?q=${miss.query}`, miss.query), " ",
-      miss.by_pattern && badge("regex"), extra && h(".row.muted", "Found", miss.found.map(toolLink))],
+      miss.by_pattern && badge("regex"),
+      miss.found.length > 0 && h(".row.muted.found", "Found", miss.found.map(toolLink))],
     "Runs.number": (miss) => number(miss.runs),
     Latest: (miss) => runLink(miss.run_id, "Timeline"),
   });
@@ -52,7 +53,7 @@ export default async function fix() {
           misses(report.found_nothing)),
         section("Searches that led to no call",
           "No hit was called with success. Check their descriptions, or the run for an error.",
-          misses(report.led_to_no_call, true))),
+          misses(report.led_to_no_call))),
       h("", section(["Most used tools ", tally],
         "A hot tool is always loaded and needs no search. Anthropic advises three to five.",
         report.tools.length ? table(report.tools, {

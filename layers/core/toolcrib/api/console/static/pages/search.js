@@ -16,7 +16,7 @@ async function results(query, mode) {
   const hit = (tool) => h("li",
     h(".row", toolLink(tool.name), mode !== "regex" && h("span.muted.end.number", tool.score.toFixed(2))),
     h(".muted.clip", tool.description.slice(0, 300)));
-  return [h("ol.card.hits", tools.map(hit)), h("p.muted.note", `${took}, there and back. `, note)];
+  return [h("ol.card.hits", tools.map(hit)), h("p.muted.note", `${took} round trip. `, note)];
 }
 
 export default function search({ query: { q = "" } }) {

@@ -16,19 +16,19 @@ const COLUMNS = {
 };
 
 export default async function tools({ query: { source, filter = "" }, signal }) {
-  const list = h("");
+  const list = h(".tools");
   let timer;
 
   async function browse(cursor) {
     const page = await get("tools", { source, cursor, limit: PAGE });
     const none = empty("No tools here yet", "Add some with ", h("code", "toolcrib import FILE"), ".");
-    const columns = { ...COLUMNS, "Policy.optional": policy };
+    const columns = { ...COLUMNS, Policy: policy };
     return [page.tools.length ? table(page.tools, columns) : none, page.next_cursor];
   }
 
   // The search index answers this, so no request reads the whole catalog.
   async function matching(text, cursor) {
-    const query = `(?i)${text.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&")}`;
+    const query = text.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&");
     const from = Number(cursor);
     const limit = Math.min(from + PAGE + 1, 10_000);
     const page = await send("POST", "search", { query, mode: "regex", limit, cursor });
@@ -51,8 +51,8 @@ export default async function tools({ query: { source, filter = "" }, signal }) 
   await show(filter.trim());
   if (source) return [heading(source, "The tools of this source.", link("#/tools", "All tools")), list];
   const input = h("input.filter", {
-    type: "search", value: filter, maxLength: 90, autofocus: true, oninput,
-    ariaLabel: "Filter", placeholder: "Filter by name, description or argument",
+    type: "search", value: filter, maxLength: 90, oninput,
+    ariaLabel: "Filter", placeholder: "Filter by name or description",
   });
   return [heading("Tools", "Everything in the catalog that this key may see.", input), list];
 }
