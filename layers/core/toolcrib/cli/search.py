@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import time
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Annotated
 
@@ -19,8 +18,6 @@ if TYPE_CHECKING:
 
 commands = typer.Typer()
 
-# An indexer that has not moved for this long is stuck, and waiting on would hang the command.
-_PATIENCE_S = 180
 _MISSES_SHOWN = 20
 
 
@@ -35,7 +32,7 @@ def search(
     from toolcrib.operations.search import SearchRequest, search_all
 
     with connection() as c:
-        reply = search_all(c, SearchRequest(query=query, mode=mode, limit=limit))
+        reply = search_all(c.send, SearchRequest(query=query, mode=mode, limit=limit))
     if as_json:
         print_json(reply)
         return
@@ -50,7 +47,11 @@ def search(
 def evaluate(
     queries: Annotated[str, typer.Argument(help='A file of {"query": …, "relevant": [names]}.')],
     mode: Annotated[
-        list[str] | None, typer.Option(help="hybrid, bm25 or regex; repeatable. Default: all.")
+        list[str] | None,
+        typer.Option(
+            help="Repeatable; by default hybrid, bm25 and regex. builtin-bm25 and builtin-regex "
+            "are Anthropic's search, and cost tokens."
+        ),
     ] = None,
     as_json: AsJson = False,
 ) -> None:
@@ -60,7 +61,7 @@ def evaluate(
 
     labelled = read_queries(read(queries))
     with connection() as c:
-        rankers = {name: ranker(c, name) for name in mode or ("hybrid", "bm25", "regex")}
+        rankers = {name: ranker(c, name, labelled) for name in mode or ("hybrid", "bm25", "regex")}
         result = run_evaluation(c, rankers, labelled)
     if as_json:
         print_json(result)
@@ -78,15 +79,19 @@ def evaluate(
         note(f"\n{len(unknown):,} labels name no tool in the catalog: {', '.join(unknown[:10])}")
 
 
-def ranker(connection: Connection, mode: str) -> Ranker:
+def ranker(connection: Connection, mode: str, queries: Sequence[Labelled]) -> Ranker:
     """Return the search of one mode. It shows each of the search's notes once."""
     from toolcrib.operations.search import SearchRequest, search_all
     from toolcrib.search.evaluation import DEPTH
 
+    if mode.startswith("builtin"):
+        from toolcrib.cli.builtin_search import builtin_ranker
+
+        return builtin_ranker(connection, mode, queries)
     request, noted = SearchRequest(query="", mode=mode, limit=DEPTH), set()  # type: ignore[arg-type]
 
     def rank(query: str) -> list[str]:
-        reply = search_all(connection, request.model_copy(update={"query": query}))
+        reply = search_all(connection.send, request.model_copy(update={"query": query}))
         if reply.tools and reply.note and reply.note not in noted:
             noted.add(reply.note)
             note(reply.note)
@@ -156,23 +161,19 @@ def wait_for_index(connection: Connection) -> Status:
     from rich.console import Console
     from rich.progress import Progress
 
-    from toolcrib.operations.search import index_status
+    from toolcrib.client.indexing import follow_index
 
-    status = connection.send(index_status)
-    total, moved_at, pause = status.pending, time.monotonic(), 0.02
-    console = Console(stderr=True)
+    statuses, console = follow_index(connection), Console(stderr=True)
+    status = next(statuses)
+    total = status.pending
     if total > 500 and not console.is_terminal:
         note(f"Indexing {total:,} tools.")
     with Progress(console=console, transient=True, disable=not console.is_terminal) as progress:
         bar = progress.add_task(f"Indexing {total:,} tools", total=total or None)
-        while status.pending or status.rebuilding:
-            if time.monotonic() - moved_at > _PATIENCE_S:
-                note("The indexer has stalled; see its log. Search finds the tools by their words.")
-                break
-            time.sleep(pause := min(pause * 1.5, 1))
-            if status != (status := connection.send(index_status)):
-                moved_at = time.monotonic()
+        for status in statuses:
             progress.update(bar, completed=max(total - status.pending, 0))
+    if status.behind or status.rebuilding:
+        note("The indexer has stalled; see its log. Search finds the tools by their words.")
     if status.model_error:
         note(f"Search goes by words alone, for lack of the embedding model: {status.model_error}.")
     return status

@@ -50,7 +50,7 @@ class Client:
 
     def search(self, query: str, mode: Mode = "hybrid", limit: int = 5) -> list[search.Hit]:
         request = checked(search.SearchRequest, query=query, mode=mode, limit=limit)
-        return search.search_all(self.connection, request).tools
+        return search.search_all(self.connection.send, request).tools
 
     def call(
         self,

@@ -1,6 +1,6 @@
 """Search, and the upkeep of its index."""
 
-from typing import TYPE_CHECKING
+from collections.abc import Callable
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -10,9 +10,6 @@ from toolcrib.catalog.tool import Json
 from toolcrib.operations import MAX_PAGE_BYTES, operation
 from toolcrib.search.limits import MAX_LIMIT, Mode
 from toolcrib.search.status import Status
-
-if TYPE_CHECKING:
-    from toolcrib.client.connection import Connection
 
 # Tools read for one page. Real ones average 1 KB, so more would seldom fit in it.
 _PAGE_TOOLS = 2000
@@ -92,11 +89,11 @@ def forget(app: App, caller: Caller, name: str | None = None) -> Forgotten:
     return Forgotten(callers=app.search.forget(name))
 
 
-def search_all(connection: "Connection", request: SearchRequest) -> SearchReply:
-    """Send a search, and join its pages."""
-    reply = connection.send(search, request)
+def search_all(send: Callable[..., SearchReply], request: SearchRequest) -> SearchReply:
+    """Send a search with a connection's `send`, and join its pages."""
+    reply = send(search, request)
     while reply.next_cursor:
-        page = connection.send(search, request.model_copy(update={"cursor": reply.next_cursor}))
+        page = send(search, request.model_copy(update={"cursor": reply.next_cursor}))
         seen = {hit.name for hit in reply.tools}  # The catalog may change between two pages.
         reply.tools += [hit for hit in page.tools if hit.name not in seen]
         reply.next_cursor = page.next_cursor

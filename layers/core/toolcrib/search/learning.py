@@ -17,15 +17,20 @@ from toolcrib.errors import Conflict
 from toolcrib.ports import ABSENT, MAX_WRITES, Delete, Put, Store
 from toolcrib.search.embedder import Floats, from_bytes, to_bytes
 from toolcrib.search.index import Index
+from toolcrib.search.ranking import best
 
 # About 0.9 MB in the store, and up to 7 MB in a process.
 MAX_LESSONS = 2000
 _CACHED_CALLERS = 32
 _ATTEMPTS = 3
 
-# A tool gains only by as much as its past queries are closer than it is, less a margin. Without the
-# margin, tools that have a history would crowd out those that have none.
-WEIGHT, MARGIN, NEAREST = 0.8, 0.1, 0.0
+# A tool gains by as much as its past queries are closer than it is, and more so if they are close.
+_WEIGHT, _WEIGHT_IF_CLOSE = 0.5, 1.8
+# The part that the nearest past query has in that, beside their mean.
+_NEAREST = 0.3
+# Past queries are always somewhat closer, so tools that have them would crowd out the rest. This
+# margin is taken off, in full once a third of the closest tools have no history.
+_MARGIN, _RIVALS = 0.12, 20
 
 _HEADS = "learned/v1"
 
@@ -73,11 +78,14 @@ class Learning:
         if head is None or (history := self._history(caller.name, head)) is None:
             return
         each = np.vecdot(history.vectors, query)
-        past = (1 - NEAREST) * np.add.reduceat(each, history.starts) / history.lengths
-        past += NEAREST * np.maximum.reduceat(each, history.starts)
+        past = (1 - _NEAREST) * np.add.reduceat(each, history.starts) / history.lengths
+        past += _NEAREST * np.maximum.reduceat(each, history.starts)
         rows = np.array([index.rows.get(name, -1) for name in history.tools])
         rows, past = rows[rows >= 0], past[rows >= 0]
-        cosines[rows] += WEIGHT * np.maximum(past - np.maximum(cosines[rows], 0) - MARGIN, 0)
+        rivals = best(cosines * index.scope(caller).mask, _RIVALS, index.names).tolist()
+        unused = len(set(rivals).difference(rows.tolist())) / max(len(rivals), 1)
+        gain = past - np.maximum(cosines[rows], 0) - _MARGIN * min(3 * unused, 1)
+        cosines[rows] += (_WEIGHT + _WEIGHT_IF_CLOSE * past) * np.maximum(gain, 0)
 
     def forget(self, name: str | None) -> int:
         """Clear the history of one caller, or of all. Return how many had one."""

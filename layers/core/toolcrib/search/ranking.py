@@ -1,4 +1,4 @@
-"""The hybrid ranking. docs/search.md describes it, and docs/benchmarks.md what each part gains."""
+"""The hybrid ranking. docs/benchmarks.md says how its weights were chosen."""
 
 import re
 import unicodedata
@@ -15,21 +15,24 @@ from toolcrib.search.vectors import Table
 
 # BM25's weight beside the cosine for a query of five terms. It falls with the square root of their
 # number, because a long message piles up chance matches.
-WORDS = 0.03
+_WORDS = 0.03
 # The part of a term's weight that goes to terms that begin alike, and a synonym's weight.
-PREFIX, SYNONYM = 0.25, 0.25
+_PREFIX, _SYNONYM = 0.25, 0.25
 # The weights of the query's closest tokens, and of the tool's group.
-TOKENS, GROUP = 0.3, 0.2
+_TOKENS, _GROUP = 0.3, 0.2
 _CLOSEST_TOKENS = 3
 # The best rows get those two, and each sentence picks its tool among a few more.
 _RERANKED, _POOL = 25, 100
 # How far a sentence's best tool is lifted toward the first place.
-LIFT = 0.9
+_LIFT = 0.9
 
 # A tool that shares no word with the query needs this cosine, and this part of the best one.
 _MIN_COSINE, _MIN_PART = 0.1, 0.35
 # If no tool shares a word, the best needs this cosine, or the query is about something else.
 _MIN_BEST = 0.2
+# Words that the model has to spell in this many tokens are no words to it, and their vector lands
+# near some tool by chance.
+_SPELLED_TOKENS, _MIN_BEST_SPELLED = 2.5, 0.5
 
 _VERBS = (
     "get fetch retrieve read show view see look check obtain",
@@ -49,13 +52,15 @@ _SENTENCE_END = re.compile(r"(?<=[.!?;])\s+|(?<=。)|\n+")
 class Query:
     # Each sentence's terms.
     sentences: list[list[str]]
+    word_count: int
     tokens: Floats
     starts: list[int]
 
     @classmethod
     def read(cls, text: str, embedder: Embedder) -> "Query":
         sentences = _SENTENCE_END.split(unicodedata.normalize("NFKC", text))
-        return cls([terms(sentence) for sentence in sentences], *embedder.read(sentences))
+        found = [terms(sentence) for sentence in sentences]
+        return cls(found, max(len(text.split()), sum(map(len, found))), *embedder.read(sentences))
 
     @cached_property
     def vector(self) -> Floats:
@@ -68,10 +73,10 @@ class Query:
 
 def expand(found: Sequence[str]) -> dict[str, float]:
     """Return a query's terms with their prefixes and synonyms, weighted to go beside a cosine."""
-    scale = WORDS * (5 / max(len(set(found)), 1)) ** 0.5
-    weights = {other: scale * SYNONYM for term in found for other in _SYNONYMS.get(term, ())}
-    weights |= dict.fromkeys(map(prefix, found), scale * PREFIX)
-    return weights | dict.fromkeys(found, scale * (1 - PREFIX))
+    scale = _WORDS * (5 / max(len(set(found)), 1)) ** 0.5
+    weights = {other: scale * _SYNONYM for term in found for other in _SYNONYMS.get(term, ())}
+    weights |= dict.fromkeys(map(prefix, found), scale * _PREFIX)
+    return weights | dict.fromkeys(found, scale * (1 - _PREFIX))
 
 
 def rank(table: Table, scope: Scope, query: Query, words: Floats, cosines: Floats) -> Floats:
@@ -85,7 +90,8 @@ def rank(table: Table, scope: Scope, query: Query, words: Floats, cosines: Float
         guess = max(closest, _MIN_BEST) * words / max(float(words.max()), 1e-9)
         cosines = np.where(unembedded, guess, cosines)
     related = shares_word
-    if closest >= _MIN_BEST or shares_word.any():
+    spelled = len(query.tokens) - 2 >= _SPELLED_TOKENS * query.word_count
+    if closest >= (_MIN_BEST_SPELLED if spelled else _MIN_BEST) or shares_word.any():
         related = related | (cosines >= max(_MIN_COSINE, _MIN_PART * closest))
     scores: Floats = np.maximum(cosines + words, np.float32(1e-3)) * related
 
@@ -96,8 +102,8 @@ def rank(table: Table, scope: Scope, query: Query, words: Floats, cosines: Float
     vectors = table.matrix[top]
     closest_tokens = np.sort(vectors @ unit(query.tokens).T)[:, -_CLOSEST_TOKENS:].mean(axis=1)
     centres = np.array([table.centre(scope, row) for row in top.tolist()])
-    bonus = TOKENS * closest_tokens + GROUP * ((centres - vectors) @ query.vector)
-    bonus = np.where(unembedded[top], TOKENS * cosines[top], bonus)
+    bonus = _TOKENS * closest_tokens + _GROUP * ((centres - vectors) @ query.vector)
+    bonus = np.where(unembedded[top], _TOKENS * cosines[top], bonus)
     # No bonus is negative, so these rows stay ahead of the rest.
     scores[top] += bonus - min(float(bonus.min()), 0)
     _lift_sentences(table, scope, query, pool, scores)
@@ -116,7 +122,7 @@ def _lift_sentences(table: Table, scope: Scope, query: Query, pool: Rows, scores
         words = scope.bm25(scope.weigh(expand(found)))[pool]
         winners.add(pool[np.argmax(vectors @ unit(tokens.sum(axis=0)) + words)])
     for row in winners:
-        scores[row] += LIFT * (first - scores[row])
+        scores[row] += _LIFT * (first - scores[row])
 
 
 def best(scores: Floats, most: int, names: Sequence[str]) -> Rows:

@@ -26,8 +26,8 @@ from toolcrib.search.words import Words
 from toolcrib.settings import Settings
 
 PREFETCH_TOOLS = 5
-# The score from which one of those tools is right about 19 times in 20.
-CONFIDENT = 0.75
+# The score from which one of those tools is right in over 92% of the benchmark's messages.
+_CONFIDENT = 0.77
 
 _NOTHING = {
     "hybrid": "No tool is related to that. Describe the action and its object in other words, or "
@@ -79,7 +79,9 @@ class Search:
                 try:
                     index, scores, note = self._hybrid(caller, index, query, end + 1)
                 except ModelMissing as exc:
-                    note = f"Searched by words alone, for lack of the embedding model: {exc}."
+                    # The cause may name the server's folders.
+                    cause = f": {exc}" if caller.role == "admin" else ""
+                    note = f"Searched by words alone, for lack of the embedding model{cause}."
             if scores is None:
                 weights = scope.weigh(dict.fromkeys(terms(query), 1.0))
                 scores = self._words.scores(index, scope, weights, end + 1)
@@ -108,7 +110,7 @@ class Search:
             index, scores, _ = self._hybrid(caller, index, query, PREFETCH_TOOLS)
         except ModelMissing:
             return []
-        if scores.max(initial=0) < CONFIDENT:
+        if scores.max(initial=0) < _CONFIDENT:
             return []
         names = [index.names[row] for row in best(scores, PREFETCH_TOOLS, index.names)]
         tools = read_tools(self._catalog, names)
