@@ -1,6 +1,8 @@
 #!/usr/bin/env bash
 # Usage: test-aws.sh [PYTEST ARGUMENTS]
+#        test-aws.sh --serve [PARAMETER=VALUE]...
 # Builds the template, deploys it on LocalStack and on MiniStack, and runs tests/aws on both.
+# With --serve, it deploys on LocalStack, says how to reach the stack, and runs until stopped.
 #
 #   STACK_DIR        where to install the emulators, OpenSearch and the SAM CLI
 #   LOCALSTACK_URL   use this running LocalStack, and start no emulator
@@ -74,20 +76,31 @@ export AWS_EC2_METADATA_DISABLED=true SAM_CLI_TELEMETRY=0 SAM="$stack/sam/bin/sa
 # The emulators that start here run functions on this machine's processor.
 [ -n "${LOCALSTACK_URL:-}" ] || { LAYER_MACHINE=$(uname -m); export LAYER_MACHINE; }
 "$SAM" build >/dev/null
+echo "The layer is $(find .aws-sam/build/CoreLayer -type f -exec cat {} + | wc -c) bytes unzipped."
 
 run_tests() { # NAME URL
   EMULATOR=$1 EMULATOR_URL=$2 exec .venv/bin/pytest -p no:cacheprovider -o addopts= -q -rs tests/aws "${@:3}"
 }
+deploy() { # URL
+  AWS_ENDPOINT_URL=$1 EMULATOR_URL=$1 .venv/bin/python -m tests.aws.stack "${@:2}"
+}
 if [ -n "${LOCALSTACK_URL:-}" ]; then
-  run_tests own "$LOCALSTACK_URL" "$@"
+  [ "${1:-}" = --serve ] || run_tests own "$LOCALSTACK_URL" "$@"
+  deploy "$LOCALSTACK_URL" "${@:2}"
+  exit
 fi
 
-await ministack "http://127.0.0.1:$MINISTACK_PORT/_ministack/health" "${started[0]}"
 await localstack "http://127.0.0.1:$LOCALSTACK_PORT/_localstack/health" "${started[1]}"
 if [ -z "${OPENSEARCH_URL:-}" ]; then
   export OPENSEARCH_URL=http://127.0.0.1:$OPENSEARCH_PORT
   await opensearch "$OPENSEARCH_URL" "${started[2]}"
 fi
+if [ "${1:-}" = --serve ]; then
+  deploy "http://127.0.0.1:$LOCALSTACK_PORT" "${@:2}"
+  wait
+  exit
+fi
+await ministack "http://127.0.0.1:$MINISTACK_PORT/_ministack/health" "${started[0]}"
 
 # Side by side, because much of each run is waiting for leases and timeouts.
 run_tests ministack "http://127.0.0.1:$MINISTACK_PORT" "$@" >"$stack/ministack-tests.log" 2>&1 &

@@ -1,7 +1,7 @@
 """Jobs, queued tasks, the sweep and the first admin key."""
 
-from toolcrib.backends.aws.app import AwsApp
-from toolcrib.backends.aws.telemetry import observed
-from toolcrib.backends.aws.worker import Worker
+from toolcrib.lambdas.app import AwsApp
+from toolcrib.lambdas.telemetry import observed
+from toolcrib.lambdas.worker import Worker
 
 handle = observed(Worker(AwsApp()).handle)

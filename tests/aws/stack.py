@@ -4,6 +4,7 @@ import io
 import json
 import os
 import subprocess
+import sys
 import time
 import zipfile
 from functools import cache
@@ -152,3 +153,13 @@ class Stack:
                 for page in reader.paginate(logGroupName=group["logGroupName"]):
                     lines += [event["message"] for event in page["events"]]
         return "\n".join(lines)
+
+
+if __name__ == "__main__":
+    stack = Stack("toolcrib", **dict(argument.split("=", 1) for argument in sys.argv[1:]))
+    stack.put_secret("own/anthropic_api_key", "standin-key")
+    print("The stack is up. In another shell:", file=sys.stderr)
+    print(f"export TOOLCRIB_URL={stack.url} TOOLCRIB_API_KEY={stack.key}")
+    print(f"export JOBS_QUEUE_URL={stack.outputs['JobsQueueUrl']}")
+    print(f"export AWS_ENDPOINT_URL={EMULATOR_URL} AWS_DEFAULT_REGION=us-east-1")
+    print("export AWS_ACCESS_KEY_ID=test AWS_SECRET_ACCESS_KEY=test", flush=True)

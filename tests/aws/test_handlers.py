@@ -13,8 +13,8 @@ from tests.aws.stack import ROOT, aws, receive
 from tests.standin import fail, say
 from toolcrib.access.caller import LOCAL
 from toolcrib.agent.run import RunRequest
-from toolcrib.backends.aws.app import AwsApp
-from toolcrib.backends.aws.worker import Worker
+from toolcrib.lambdas.app import AwsApp
+from toolcrib.lambdas.worker import Worker
 from toolcrib.ports import Task
 
 CONTEXT = SimpleNamespace(get_remaining_time_in_millis=lambda: 900_000)

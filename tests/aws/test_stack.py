@@ -81,10 +81,11 @@ def replies(stack, request):
     return url
 
 
-def test_the_health_check_needs_no_key_and_a_refusal_is_readable(stack):
+def test_the_health_check_and_the_console_need_no_key_and_the_rest_does(stack):
     refused = httpx2.get(f"{stack.url}v1/tools", timeout=60)
 
     assert httpx2.get(f"{stack.url}health", timeout=60).status_code == 200
+    assert "<title>" in httpx2.get(stack.url, timeout=60).text
     assert refused.status_code == 401
     assert "key" in refused.json()["detail"]
 

@@ -1,7 +1,7 @@
 """Stands in for the worker, and overstates the time left so that Lambda has to kill it."""
 
-from toolcrib.backends.aws.app import AwsApp
-from toolcrib.backends.aws.worker import Worker
+from toolcrib.lambdas.app import AwsApp
+from toolcrib.lambdas.worker import Worker
 
 worker = Worker(AwsApp())
 

@@ -8,7 +8,7 @@ import pytest
 
 from toolcrib.access.caller import Caller
 from toolcrib.api.app import create_api
-from toolcrib.backends.aws.gateway import gateway
+from toolcrib.lambdas.gateway import gateway
 
 ROOT = Path(__file__).parents[3]
 EVENT = (ROOT / "events/api.json").read_text()

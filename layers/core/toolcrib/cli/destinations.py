@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from toolcrib.cli.common import AsJson, connection, print_json, print_table, say
+from toolcrib.cli.common import AsJson, connection, print_json, print_table, read_all, say
 
 if TYPE_CHECKING:
     from pydantic import BaseModel
@@ -46,11 +46,9 @@ def list_destinations(as_json: AsJson = False) -> None:
     from toolcrib.operations import destinations as operations
 
     with connection() as c:
-        whole = c.send(operations.list_destinations)
-        while whole.next_cursor:
-            page = c.send(operations.list_destinations, whole.next_cursor)
-            whole.destinations += page.destinations
-            whole.next_cursor = page.next_cursor
+        whole = read_all(
+            lambda cursor: c.send(operations.list_destinations, cursor), "destinations"
+        )
     if as_json:
         print_json(whole)
     else:
@@ -73,11 +71,7 @@ def list_deliveries(as_json: AsJson = False) -> None:
     from toolcrib.operations import destinations as operations
 
     with connection() as c:
-        whole = c.send(operations.list_deliveries)
-        while whole.next_cursor:
-            page = c.send(operations.list_deliveries, whole.next_cursor)
-            whole.deliveries += page.deliveries
-            whole.next_cursor = page.next_cursor
+        whole = read_all(lambda cursor: c.send(operations.list_deliveries, cursor), "deliveries")
     if as_json:
         print_json(whole)
     else:

@@ -2,7 +2,6 @@
 
 import json
 import math
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import asdict
 
@@ -15,13 +14,10 @@ MAX_DELAY_S = 900
 
 
 class SqsQueue:
-    def __init__(
-        self, steps_url: str, batch_url: str, store: Store, is_job: Callable[[str], bool]
-    ) -> None:
+    def __init__(self, steps_url: str, batch_url: str, store: Store) -> None:
         self._steps_url = steps_url
         self._batch_url = batch_url
         self._store = store
-        self._is_job = is_job
 
     def send(self, task: Task, delay_s: float = 0) -> None:
         if task.kind == "index":
@@ -29,7 +25,7 @@ class SqsQueue:
             with suppress(Unavailable):
                 self._store.write([Put("catalog/wake", "indexer", b"")])
         else:
-            batch = task.kind == "run" and self._is_job(task.id)
+            batch = task.kind == "run" and task.id.startswith("job_")
             send(self._batch_url if batch else self._steps_url, json.dumps(asdict(task)), delay_s)
 
 

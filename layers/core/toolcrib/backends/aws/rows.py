@@ -96,7 +96,7 @@ class Rows:
 
 
 def _row(put: Put) -> Row:
-    row = address(put.partition, put.key) | {
+    row: Row = address(put.partition, put.key) | {
         "fmt": {"N": str(FORMAT_VERSION)},
         "ver": {"S": put.version},
         "val": {"B": put.value},

@@ -179,7 +179,7 @@ def _range(partition: str, after: str, before: str | None) -> dict[str, Any]:
     }
 
 
-def _call(operation: str, **request: Any) -> Any:  # noqa: RET503
+def _call(operation: str, **request: Any) -> Any:
     """Make a request, again while DynamoDB is busy. Raise Conflict if its condition fails."""
     resent = False
     with translated("use DynamoDB"):

@@ -3,9 +3,9 @@
 import logging
 from typing import Any
 
-from toolcrib.backends.aws.app import AwsApp
-from toolcrib.backends.aws.telemetry import metrics
 from toolcrib.errors import Unavailable
+from toolcrib.lambdas.app import AwsApp
+from toolcrib.lambdas.telemetry import metrics
 
 # Between slices, OpenSearch hears of the changes that came in during a long round of embedding.
 _SLICE_S = 15

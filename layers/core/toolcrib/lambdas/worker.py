@@ -14,12 +14,12 @@ from aws_lambda_powertools.utilities.data_classes.dynamo_db_stream_event import 
 from aws_lambda_powertools.utilities.data_classes.sqs_event import SQSRecord
 from pydantic import ValidationError
 
-from toolcrib.access.caller import LOCAL, Caller
+from toolcrib.access.caller import LOCAL, QUEUE_CALLER, Caller
 from toolcrib.agent.run import RunRequest
-from toolcrib.backends.aws.app import QUEUE_CALLER, AwsApp
 from toolcrib.backends.aws.cloud import MAX_MESSAGE_BYTES
 from toolcrib.backends.aws.queue import send
 from toolcrib.errors import Invalid, RateLimited, explain
+from toolcrib.lambdas.app import AwsApp
 from toolcrib.operations.keys import KeyRequest, create_key
 from toolcrib.ports import Task
 

@@ -20,10 +20,8 @@ from toolcrib.settings import AwsSettings
 if TYPE_CHECKING:
     from anthropic import Anthropic
 
-QUEUE_CALLER = "@queue"
-
 # The layer's build puts it beside the package.
-_BUNDLED_MODEL = Path(__file__).parents[3] / "embedding-model"
+_BUNDLED_MODEL = Path(__file__).parents[2] / "embedding-model"
 
 
 class AwsApp(App):
@@ -38,9 +36,7 @@ class AwsApp(App):
         backend = Backend(
             store=self.store,
             blobs=blobs,
-            queue=SqsQueue(
-                settings.steps_queue_url, settings.batch_queue_url, self.store, self._is_job
-            ),
+            queue=SqsQueue(settings.steps_queue_url, settings.batch_queue_url, self.store),
             secrets=ManagedSecrets(settings.secrets_prefix),
             own_secrets=ManagedSecrets(settings.own_secrets_prefix),
             cloud=AwsCloud(),
@@ -55,10 +51,6 @@ class AwsApp(App):
         if workspace_id := self.settings.claude_workspace_id:
             return _claude_on_aws(workspace_id)
         return _claude(self.backend.own_secrets.get("anthropic_api_key"))
-
-    def _is_job(self, run_id: str) -> bool:
-        record = self.journal.records.get(run_id)
-        return record is not None and record.run.caller == QUEUE_CALLER
 
 
 def _word_index(settings: AwsSettings) -> OpenSearchWords:

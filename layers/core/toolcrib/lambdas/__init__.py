@@ -1,0 +1,1 @@
+"""The ways in on AWS: how each function puts toolcrib together and takes its events."""
