@@ -67,6 +67,12 @@ def test_hybrid_finds_by_meaning_and_leaves_out_the_unrelated(crib):
     assert names(crib, "will it rain tomorrow") == ["weather__forecast"]
 
 
+@pytest.mark.parametrize("query", ["xqzzy blorp", "asdfghjkl"])
+def test_nonsense_finds_nothing(crib, query):
+    index(crib, *OFFICE, tool("qz__xlsx"), tool("fgh_jkx"))
+    assert names(crib, query) == []
+
+
 def test_each_sentence_of_a_query_gets_its_tool(crib):
     verbs = ["list", "void", "pay", "print", "copy", "approve"]
     index(crib, *OFFICE, *(tool(f"billing__{v}_invoice", f"{v} a billing invoice") for v in verbs))
@@ -169,6 +175,7 @@ def test_prefetch_is_quiet_on_small_talk(crib, message):
 @pytest.mark.parametrize("layout", ["{ask}", "{ask}\n{pasted}", "{pasted}\n{ask}"])
 def test_prefetch_finds_a_clear_request_beside_pasted_text(crib, layout):
     index(crib, *OFFICE)
-    message = layout.format(ask="Refund this customer's payment.", pasted="12.50 EUR paid\n" * 900)
+    pasted = "The customer wrote that the parcel came late and that its box was torn. " * 900
+    message = layout.format(ask="Refund this customer's payment.", pasted=pasted)
     assert crib.search.prefetch(LOCAL, message)[0].name == "billing__refund"
     assert crib.search.prefetch(caller("mail__*"), message) == []

@@ -10,7 +10,7 @@ from toolcrib.search.index import Index
 from toolcrib.search.snapshots import Snapshot, unpack_index
 
 _READ_BATCH = 500
-# Past this many changes of either kind, a newer snapshot is quicker than reading the tools.
+# Past this many changed tools, a newer snapshot is quicker than reading them.
 _FAR_BEHIND = 1000
 
 

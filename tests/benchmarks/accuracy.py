@@ -1,0 +1,137 @@
+"""Accuracy beside the peers, scored by the code of `toolcrib eval`; then learning and prefetch."""
+
+import hashlib
+import json
+from importlib.metadata import version
+
+from tests.benchmarks import peers
+from tests.benchmarks.catalogs import CACHE, SETS, definitions, label, queries
+from toolcrib import Client
+from toolcrib.access.caller import LOCAL
+from toolcrib.cli.search import ranker, run_evaluation
+from toolcrib.search.evaluation import score
+
+PEERS = {
+    "pydantic-ai": ("pydantic-ai-slim", peers.pydantic_ai),
+    "FastMCP": ("fastmcp", peers.fastmcp),
+}
+SMALL_TALK = [
+    *["thanks", "Thank you so much!", "hi", "good morning", "how are you?", "ok", "who are you"],
+    *["lol that's funny", "have a great weekend", "makes sense", "what's your name?", "no worries"],
+    *["thanks, that's exactly what I needed", "merci beaucoup", "I'm tired today", "you are wrong"],
+    *["happy birthday", "Thanks, John!", "sorry, my mistake", "nice weather today, isn't it"],
+]
+
+
+def peer_ranker(name, catalog, labelled):
+    """A peer's answers depend on its version and the data alone, so they are kept between runs."""
+    package, start = PEERS[name]
+    asked = [row.query for row in labelled]
+    key = hashlib.sha256(json.dumps([definitions(catalog), asked]).encode()).hexdigest()[:16]
+    saved = CACHE / f"{package}-{version(package)}-{key}.json"
+    if not saved.exists():
+        with start(definitions(catalog)) as rank:
+            answers = {query: rank(query) for query in asked}
+        CACHE.mkdir(exist_ok=True)
+        saved.write_text(json.dumps(answers))
+    return json.loads(saved.read_text()).__getitem__
+
+
+def accuracy(homes):
+    """Return hit@1 and hit@5 by set and system. seal-tools needs several tools, so recall@5."""
+    results = {}
+    for catalog, file in SETS:
+        labelled = queries(catalog, file)
+        with Client(home=homes[catalog]) as client:
+            rankers = {name: peer_ranker(name, catalog, labelled) for name in PEERS}
+            for mode in ("bm25", "hybrid"):
+                rankers[f"toolcrib {mode}"] = ranker(client.connection, mode, labelled)
+            evaluation = run_evaluation(client.connection, rankers, labelled)
+        assert not evaluation.unknown_tools
+        size = f"{len(definitions(catalog)):,}; {len(labelled):,}"
+        results[label(catalog, file), size] = {
+            name: (s.hit_at_1, s.recall_at_5 if catalog == "seal-tools" else s.hit_at_5)
+            for name, s in evaluation.modes.items()
+        }
+    return results
+
+
+def accuracy_table(results):
+    systems = list(next(iter(results.values())))
+    table = [["Set", "Tools; queries", *systems, "Misses, as a share of FastMCP's"]]
+    for (name, size), cells in results.items():
+        pairs = zip(cells["toolcrib hybrid"], cells["FastMCP"], strict=True)
+        shares = " / ".join(f"{(100 - ours) / (100 - theirs):.2f}" for ours, theirs in pairs)
+        table.append([name, size, *(f"{a:.1f} / {b:.1f}" for a, b in cells.values()), shares])
+    return table
+
+
+def learning_table(homes):
+    labelled, history = queries("metatool"), queries("metatool", "history")
+    used = {row["name"] for row in definitions("metatool")[::2]}
+    others = [row for row in labelled if used.isdisjoint(row.relevant)]
+    with Client(home=homes["metatool"]) as client:
+        search, rank = client.connection.app.search, ranker(client.connection, "hybrid", labelled)
+
+        def rates(rows):
+            result = score(rank, rows)
+            return f"{result.hit_at_1:.1f} / {result.hit_at_5:.1f}"
+
+        def learn(of_used):
+            for row in history:
+                if (row.relevant[0] in used) == of_used:
+                    search.learn(LOCAL, row.query, row.relevant[0])
+
+        before = rates(labelled), rates(others)
+        learn(of_used=True)
+        half = rates(others)
+        learn(of_used=False)
+        whole = rates(labelled)
+        search.forget(None)
+    return [
+        ["History", "Queries", "Before", "After"],
+        ["Ten searches for every tool", "All", before[0], whole],
+        ["Ten searches for every second tool", "Those for the other tools", before[1], half],
+    ]
+
+
+def prefetch_table(homes):
+    counts = {}
+    for catalog, file in [("metatool", "queries"), ("bfcl-live", "queries"), SETS[1]]:
+        with Client(home=homes[catalog]) as client:
+            prefetch = client.connection.app.search.prefetch
+            found = [(row, prefetch(LOCAL, row.query)) for row in queries(catalog, file)]
+            counts[label(catalog, file)] = (
+                len(found),
+                sum(bool(tools) for _, tools in found),
+                sum(any(tool.name in row.relevant for tool in tools) for row, tools in found),
+                len(SMALL_TALK),
+                sum(bool(prefetch(LOCAL, message)) for message in SMALL_TALK),
+            )
+    counts["Together"] = tuple(map(sum, zip(*counts.values(), strict=True)))
+    return [["Set", "Fires on", "Holds the right tool", "Fires on small talk"]] + [
+        [name, f"{fired / total:.1%}", f"{right / fired:.1%}", f"{chatty} of {chats}"]
+        for name, (total, fired, right, chats, chatty) in counts.items()
+    ]
+
+
+def chart(results, path):
+    import matplotlib as mpl
+
+    mpl.use("svg")
+    mpl.rcParams.update({"svg.hashsalt": "toolcrib", "svg.fonttype": "none"})
+    from matplotlib import pyplot as plt
+
+    figure, axes = plt.subplots(figsize=(8, 4.8), layout="constrained")
+    colours = {"pydantic-ai": "#c3c7cd", "FastMCP": "#7c838d", "toolcrib hybrid": "#1769c9"}
+    for place, (system, colour) in enumerate(colours.items()):
+        missed = [100 - cells[system][1] for cells in results.values()]
+        rows = [row + (place - 1) * 0.27 for row in range(len(missed))]
+        bars = axes.barh(rows, missed, 0.25, color=colour, label=system)
+        axes.bar_label(bars, fmt="%.1f", padding=3, fontsize=8)
+    axes.set_yticks(range(len(results)), [name for name, _ in results])
+    axes.invert_yaxis()
+    axes.set_xlabel("Missed in the first five results, % (lower is better)")
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.legend(frameon=False, loc="lower right")
+    figure.savefig(path, metadata={"Date": None})
