@@ -31,18 +31,22 @@ MESSAGE = "Save the note."
 TARGET = 2
 
 
+class TimedStandin(Standin):
+    spent_s = 0
+
+    def _answer(self, *request):
+        start = _clocks()
+        answer = super()._answer(*request)
+        self.spent_s += _clocks() - start
+        return answer
+
+
 class Bench:
-    def __init__(self, home, echo, tools):
-        self.standin_s = 0
-        self.standin = Standin()
+    def __init__(self, home, standin, echo, tools):
+        self.standin = standin
         self.standin.policy = self._reply
         self.calls_left = 0
-        self._judge = self.standin.transport().handler
-        self.claude = anthropic.Anthropic(
-            api_key=self.standin.api_key,
-            base_url=self.standin.url,
-            http_client=httpx2.Client(transport=httpx2.MockTransport(self._answer)),
-        )
+        self.claude = anthropic.Anthropic(api_key=standin.api_key, base_url=standin.url)
         self.http = httpx2.Client()
         properties = {"text": {"type": "string"}}
         self.tool = admit(
@@ -87,9 +91,9 @@ class Bench:
             messages.append({"role": "user", "content": [result]})
 
     def step_ms(self, run, thread, calls=CALLS_A_RUN):
-        self.calls_left, self.standin_s, start = calls, 0, _clocks()
+        self.calls_left, self.standin.spent_s, start = calls, 0, _clocks()
         run(thread)
-        own_s = _clocks() - start - self.standin_s
+        own_s = _clocks() - start - self.standin.spent_s
         assert self.calls_left == -1 and not self.standin.rejected, self.standin.rejected
         self.standin.requests.clear()
         return 1000 * own_s / (calls + 1)
@@ -109,12 +113,6 @@ class Bench:
         self.calls_left -= 1
         return call("save_note", {"text": "Milk."}) if self.calls_left >= 0 else say("Done.")
 
-    def _answer(self, request):
-        start = _clocks()
-        response = self._judge(request)
-        self.standin_s += _clocks() - start
-        return response
-
 
 def _clocks():
     return np.array([time.perf_counter(), time.process_time()])
@@ -127,8 +125,8 @@ def main():
     options, worst = parser.parse_args(), 0
     print(" tools  turn  toolcrib ms  bare SDK ms  ratio  CPU ratio")
     for tools in options.tools:
-        with tempfile.TemporaryDirectory() as home, Echo() as echo:
-            bench = Bench(Path(home), echo, tools)
+        with tempfile.TemporaryDirectory() as home, TimedStandin() as standin, Echo() as echo:
+            bench = Bench(Path(home), standin, echo, tools)
             for turns in options.turns:
                 own, bare = bench.compare(turns, rounds=60 if turns == 1 else 7)
                 wall, cpu = own / bare

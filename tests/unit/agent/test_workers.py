@@ -107,3 +107,23 @@ def test_thirty_long_turns_are_stored_in_parts_and_load_whole(crib, claude):
     assert [m.message for m in crib.do(threads.get_thread, "chat").messages] == messages
     items = crib.app.backend.store.scan(f"journal/{crib.app.journal.find('@local', 'chat').id}")
     assert max(len(item.value) for item in items) < 50_000
+
+
+def test_an_answer_that_beats_its_expiry_is_what_claude_hears(crib, claude, monkeypatch):
+    crib.add({"name": "ask_user", "input_schema": {"type": "object"}, "read_only": True}, others=0)
+    claude.script(call("ask_user"), lambda request: say(request.result_text))
+    run = crib.ask()
+    load, day_s = crib.app.journal.load, crib.app.settings.approval_seconds
+
+    def load_then_answer(id):
+        monkeypatch.setattr(crib.app.journal, "load", load)
+        stale = load(id)
+        body = runs.CallerResult(call_id=run.pending[0].call_id, content="Blue.", wait_seconds=0)
+        crib.do(runs.tool_result, run.id, body)
+        crib.ahead_s += day_s
+        return stale
+
+    monkeypatch.setattr(crib.app.journal, "load", load_then_answer)
+    work(crib, run)
+
+    assert crib.finish(run).text == "Blue."

@@ -50,8 +50,13 @@ class Calls:
 
     def step(self, shift: Shift, run: Progress) -> bool:
         """Answer the open calls that can be. False means that a worker has to."""
+        calls, now = shift.thread.conversation.open_calls, shift.thread.clock()
+        if expired := [call for call in calls if call.held and call.held.expires_at <= now]:
+            shift.add(*map(_expire, expired))
+            shift.save()  # Before anything builds on it, because a caller's answer may yet win.
+            return True
         ready, held = [], []
-        for call in shift.thread.conversation.open_calls:
+        for call in (call for call in calls if not call.held):
             try:
                 plan = self._plan(shift, run, call)
             except (Invalid, NotFound) as exc:
@@ -60,7 +65,7 @@ class Calls:
                 ready.append(plan)
             elif isinstance(plan, e.Held):
                 held.append(plan)
-            elif plan:
+            else:
                 shift.add(plan)
         if ready:
             return self._run(shift, run, ready[:MAX_PARALLEL_CALLS])
@@ -68,14 +73,8 @@ class Calls:
         shift.add(*held)
         return True
 
-    def _plan(self, shift: Shift, run: Progress, call: Call) -> e.Result | e.Held | _Ready | None:
+    def _plan(self, shift: Shift, run: Progress, call: Call) -> e.Result | e.Held | _Ready:
         caller, now = run.accepted.caller, shift.thread.clock()
-        if call.held:
-            if call.held.expires_at > now:
-                return None
-            if call.held.kind == "tool_result":
-                return call.abandon()
-            return call.refuse("Nobody approved the call in time, so it was not made.")
         if call.starts:
             return self._plan_again(run, call)
         if call.tool == SEARCH_TOOL:
@@ -149,6 +148,12 @@ class Calls:
 
     def _long_results(self, shift: Shift) -> LongResults:
         return LongResults(self._blobs, shift.thread.id, self._settings.segment_tokens)
+
+
+def _expire(call: Call) -> e.Result:
+    if call.held and call.held.kind == "approval":
+        return call.refuse("Nobody approved the call in time, so it was not made.")
+    return call.abandon()
 
 
 def _repeatable(tool: Tool) -> bool:

@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import re
 import threading
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Literal, cast
+
+from pydantic_core import from_json, to_json
 
 from toolcrib.agent.run import Usage
 from toolcrib.catalog.tool import Json
@@ -22,6 +25,10 @@ _PASSING_TYPES = ("rate_limit_error", "api_error", "timeout_error", "overloaded_
 _OUTGROWN = re.compile(r"prompt is too long|`signature` in `thinking`")
 # The API pings while it thinks, so a stream that is silent for this long is dead.
 _SILENCE_S = 120
+# The fields of a block that arrive in pieces.
+_STREAMED = {"text", "thinking", "signature", "partial_json"}
+# These may end a reply inside a call. Such a reply is never used.
+_CUT_SHORT = ("max_tokens", "model_context_window_exceeded", "refusal")
 
 
 @dataclass(frozen=True)
@@ -55,53 +62,84 @@ def ask(
     import anthropic  # Takes seconds, which only a model call should pay.
     import httpx2
 
-    # As `extra_body`, the history skips the SDK's walk over every block, which takes far longer
-    # than sending it.
-    rest = {name: value for name, value in request.items() if name not in ("model", "max_tokens")}
-    usage = Usage()
+    reply = _Reply()
     try:
-        with connect().messages.stream(
-            model=request["model"],
-            max_tokens=request["max_tokens"],
-            messages=[],
-            extra_body=rest,
-            timeout=httpx2.Timeout(_SILENCE_S, connect=5),
-        ) as stream:
-            whole = False
-            for event in stream:
+        # Bytes go in and plain events come out. The SDK's walk over the history and its model for
+        # each event take longer than all the rest of a step.
+        with connect().post(
+            "/v1/messages",
+            content=to_json(request | {"stream": True}),
+            options={"timeout": httpx2.Timeout(_SILENCE_S, connect=5)},
+            cast_to=object,
+            stream=True,
+            stream_cls=anthropic.Stream[object],
+        ) as events:
+            for event in events:
                 if abandoned.is_set():
                     break
-                if event.type in ("message_start", "message_delta"):
-                    usage = _usage(stream.current_message_snapshot.usage)
-                whole = event.type == "message_stop"
-            if not whole:
-                return Failure("Claude's reply broke off.", "passing", usage=usage)
-            message = stream.get_final_message()
+                reply.add(cast(Json, event))
     except anthropic.APIStatusError as exc:
-        return _failure(exc, usage)
+        return _failure(exc, reply.usage)
     except (anthropic.APIConnectionError, httpx2.HTTPError) as exc:
-        return Failure(f"No answer from Claude's API: {exc}", "passing", usage=usage)
+        return Failure(f"No answer from Claude's API: {exc}", "passing", usage=reply.usage)
     except NotFound as exc:
         return Failure(str(exc), "permanent")
     except (anthropic.CredentialsError, TypeError) as exc:
         if isinstance(exc, TypeError) and "authentication" not in str(exc):
             raise
         return Failure("There is no key for Claude. Set ANTHROPIC_API_KEY.", "permanent")
-
-    # The API refuses a blank text block, even one of its own.
-    blocks = [block.to_dict(warnings=False) for block in message.content]
-    content = [b for b in blocks if b["type"] != "text" or str(b["text"]).strip()]
-    details = message.stop_details.to_dict() if message.stop_details else {}
-    return Answer(content, str(message.stop_reason), details, usage)
+    return reply.outcome()
 
 
-def _usage(usage: anthropic.types.Usage) -> Usage:
-    return Usage(
-        input_tokens=usage.input_tokens or 0,
-        cache_creation_input_tokens=usage.cache_creation_input_tokens or 0,
-        cache_read_input_tokens=usage.cache_read_input_tokens or 0,
-        output_tokens=usage.output_tokens or 0,
-    )
+class _Reply:
+    """A message, put together from its stream."""
+
+    def __init__(self) -> None:
+        self.usage = Usage()
+        self._blocks: dict[int, Json] = {}
+        self._pieces: defaultdict[tuple[int, str], list[str]] = defaultdict(list)
+        self._stop: Json = {}
+        self._whole = False
+
+    def add(self, event: Json) -> None:
+        match event:
+            case {"type": "message_start", "message": {"usage": usage}}:
+                self._count(usage)
+            case {"type": "content_block_start", "index": index, "content_block": block}:
+                self._blocks[index] = block
+            case {"type": "content_block_delta", "index": index, "delta": delta}:
+                for name in _STREAMED & delta.keys():
+                    self._pieces[index, name].append(delta[name])
+                if "citation" in delta:
+                    block = self._blocks[index]
+                    block["citations"] = [*(block.get("citations") or ()), delta["citation"]]
+            case {"type": "message_delta", "delta": delta, "usage": usage}:
+                self._stop = delta
+                self._count(usage)
+            case {"type": "message_stop"}:
+                self._whole = True
+
+    def outcome(self) -> Answer | Failure:
+        if not self._whole:
+            return Failure("Claude's reply broke off.", "passing", usage=self.usage)
+        reason = str(self._stop.get("stop_reason"))
+        for (index, name), pieces in self._pieces.items():
+            block, text = self._blocks[index], "".join(pieces)
+            if name != "partial_json":
+                block[name] = (block.get(name) or "") + text
+            elif text:
+                try:
+                    block["input"] = from_json(text, allow_inf_nan=False)
+                except ValueError:
+                    if reason not in _CUT_SHORT:
+                        return Failure("Claude's call was not JSON.", "passing", usage=self.usage)
+        # The API refuses a blank text block, even one of its own.
+        content = [b for b in self._blocks.values() if b["type"] != "text" or b["text"].strip()]
+        return Answer(content, reason, self._stop.get("stop_details") or {}, self.usage)
+
+    def _count(self, usage: Json) -> None:
+        """Each count is the total so far. One that is missing or null has not changed."""
+        self.usage = Usage(**{name: usage.get(name) or count for name, count in self.usage})
 
 
 def _failure(exc: anthropic.APIStatusError, usage: Usage) -> Failure:

@@ -14,6 +14,8 @@ BYTES_PER_TOKEN = 3
 _MEDIA_TOKENS = 3000
 # A refusal may quote Claude's own input, which can be of any length.
 _MAX_REFUSAL = 4000
+# How the id starts of a search that toolcrib made for Claude.
+PREFETCH_ID = "prefetch_"
 
 
 @dataclass

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from toolcrib.access.caller import Caller
 from toolcrib.agent import entries as e
 from toolcrib.agent import prompt
-from toolcrib.agent.conversation import Call, Conversation
+from toolcrib.agent.conversation import PREFETCH_ID, Call, Conversation
 from toolcrib.agent.thread import Progress
 from toolcrib.catalog.arguments import checked_arguments
 from toolcrib.catalog.catalog import Catalog
@@ -71,7 +71,7 @@ class Discovery:
         tools = self._search.prefetch(caller, request.message)
         if not tools or tools[0].name in conversation.loaded:
             return []
-        call_id = f"prefetch_{secrets.token_hex(8)}"
+        call_id = PREFETCH_ID + secrets.token_hex(8)
         query = {"query": request.message[:500]}
         use = {"type": "tool_use", "id": call_id, "name": SEARCH_TOOL, "input": query}
         return [

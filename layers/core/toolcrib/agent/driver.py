@@ -75,6 +75,7 @@ class Driver:
         self._journal.wake(shift.thread)
         for run in filter(None, map(shift.thread.runs.get, worked)):
             self._conclude(run, thread.id)
+        self._journal.keep(shift.thread)
 
     def _try_step(self, shift: Shift, run: Progress) -> bool:
         try:

@@ -2,9 +2,11 @@
 
 import hashlib
 import secrets
+import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from dataclasses import replace
 from typing import Protocol
 
 from pydantic import BaseModel, TypeAdapter
@@ -18,6 +20,8 @@ from toolcrib.errors import Conflict, Unavailable
 from toolcrib.ports import ABSENT, Backend, Delete, Item, Put, Task, Write
 
 LEASE_S = 60
+# A full segment takes a few megabytes of memory.
+_KEPT_THREADS = 32
 _HEAD = "head"
 _PAGE = TypeAdapter(list[e.Entry])
 
@@ -47,6 +51,8 @@ class Journal:
         self._outbox = outbox
         self._keep_s = keep_s
         self._clock = clock
+        self._kept: dict[str, Thread] = {}
+        self._keeping = threading.Lock()
 
     def new(self, owner: str, thread_id: str) -> Thread:
         return Thread(secrets.token_hex(12), Head(owner=owner, thread_id=thread_id), self._clock)
@@ -60,14 +66,21 @@ class Journal:
         return {item.key: ThreadName.model_validate_json(item.value) for item in items}
 
     def load(self, id: str, *, even_deleted: bool = False, tries: int = 10) -> Thread | None:
+        with self._keeping:
+            kept = self._kept.pop(id, None)
         item = self._store.get(f"journal/{id}", _HEAD)
         if item is None:
             return None
-        thread = Thread(id, Head.model_validate_json(item.value), self._clock, item.version)
-        if thread.head.deleted:
-            return thread if even_deleted else None
-        pages = list(self.pages(id, thread.head.start, thread.head.length))
-        if len(pages) < thread.head.length - thread.head.start:
+        head = Head.model_validate_json(item.value)
+        if head.deleted:
+            return Thread(id, head, self._clock, item.version) if even_deleted else None
+        # Pages never change, so a thread that was kept lacks only the later ones.
+        if kept and kept.head.start == head.start and kept.head.length <= head.length:
+            thread, start = replace(kept, head=head, version=item.version), kept.head.length
+        else:
+            thread, start = Thread(id, head, self._clock, item.version), head.start
+        pages = list(self.pages(id, start, head.length))
+        if len(pages) < head.length - start:
             # The read overlapped a write, and saw its head but not yet its page.
             if tries == 1:
                 raise Unavailable(f"A part of the journal {id} is missing.")
@@ -77,6 +90,15 @@ class Journal:
             for entry in entries:
                 thread.apply(entry, page)
         return thread
+
+    def keep(self, thread: Thread) -> None:
+        """Take back a saved thread that its user is done with, to spare the next load the work."""
+        start = thread.head.start
+        thread.runs = {id: run for id, run in thread.runs.items() if run.first_page >= start}
+        with self._keeping:
+            self._kept[thread.id] = thread
+            if len(self._kept) > _KEPT_THREADS:
+                del self._kept[next(iter(self._kept))]
 
     def pages(self, id: str, start: int, stop: int) -> Iterator[tuple[int, list[e.Entry]]]:
         for item in self._items(id, start, stop):
@@ -124,7 +146,8 @@ class Journal:
         for view in views:
             self.records.announce(view)
         for task in tasks:
-            self._backend.queue.send(task)
+            with suppress(Unavailable):  # The write stands, and the task has its alarm.
+                self._backend.queue.send(task)
 
     def wake(self, thread: Thread) -> None:
         """Have a worker take the thread's next step, if it has one that needs no person."""

@@ -105,7 +105,7 @@ def request_for(conversation: Conversation, max_tokens: int) -> Json:
         "max_tokens": max_tokens,
         "tools": tools,
         "system": [{"type": "text", "text": conversation.segment.system} | marker],
-        "messages": conversation.messages,
+        "messages": list(conversation.messages),
     } | marker
 
 

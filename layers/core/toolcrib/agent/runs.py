@@ -64,7 +64,7 @@ class Runs:
             thread.add(accepted)
             try:
                 self._journal.save(thread)
-                return thread.view(thread.runs[run_id])
+                return self._done(thread, thread.runs[run_id])
             except Conflict:
                 if earlier := self._repeated(accepted):
                     return earlier
@@ -144,7 +144,12 @@ class Runs:
                 break
         if run.ended:
             self._journal.wake(thread)
-        return thread.view(run)
+        return self._done(thread, run)
+
+    def _done(self, thread: Thread, run: Progress) -> Run:
+        view = thread.view(run)
+        self._journal.keep(thread)
+        return view
 
 
 def _pending(thread: Thread, run: Progress, call_id: str, kind: str) -> Call:

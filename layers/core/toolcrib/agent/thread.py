@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pydantic import BaseModel
 
 from toolcrib.agent import entries as e
-from toolcrib.agent.conversation import Call, Conversation
+from toolcrib.agent.conversation import PREFETCH_ID, Call, Conversation
 from toolcrib.agent.run import Pending, Run, Status, Usage
 from toolcrib.ports import ABSENT, Task
 from toolcrib.targets.call import ToolResult
@@ -91,7 +91,7 @@ class Progress:
             search = Searched(
                 query=call.input["query"],
                 by_pattern=call.input.get("mode") == "regex",
-                prefetch=not self.usage.model_calls,
+                prefetch=call.id.startswith(PREFETCH_ID),
                 found=result.found,
             )
             self.searches.append(search)
