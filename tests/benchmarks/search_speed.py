@@ -79,7 +79,8 @@ def cold_table(home):
         "Import the libraries and load the model": f"""
 import os; os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 import numpy, onnxruntime, pydantic, pydantic_settings, sqlite3, Stemmer, tokenizers
-onnxruntime.InferenceSession({network!r}); tokenizers.Tokenizer.from_file({tokenizer!r}).compile()""",
+onnxruntime.InferenceSession({network!r})
+tokenizers.Tokenizer.from_file({tokenizer!r}).compile()""",
         "First hybrid result": f"""
 import toolcrib
 assert toolcrib.Client(home={home!r}).search("open a pull request")""",
@@ -122,8 +123,8 @@ def scale_table():
     ):
         code = "from tests.benchmarks.search_speed import measure; measure({!r})"
         few, many = (json.loads(python(code.format(home))) for home in (small, large))
-    return [["", "10,000 tools", "100,000 tools", "Ratio"]] + [
-        [name, *(f"{v:,.{1 if v < 100 else 0}f}" for v in (few[name], many[name]))]
-        + [f"{many[name] / few[name]:.1f}"]
-        for name in few
-    ]
+    table = [["", "10,000 tools", "100,000 tools", "Ratio"]]
+    for name in few:
+        cells = (f"{v:,.{1 if v < 100 else 0}f}" for v in (few[name], many[name]))
+        table.append([name, *cells, f"{many[name] / few[name]:.1f}"])
+    return table

@@ -88,7 +88,7 @@ def ranker(connection: Connection, mode: str, queries: Sequence[Labelled]) -> Ra
         from toolcrib.cli.builtin_search import builtin_ranker
 
         return builtin_ranker(connection, mode, queries)
-    request, noted = SearchRequest(query="", mode=mode, limit=DEPTH), set()  # type: ignore[arg-type]
+    request, noted = SearchRequest(query="", mode=mode, limit=DEPTH), set()
 
     def rank(query: str) -> list[str]:
         reply = search_all(connection.send, request.model_copy(update={"query": query}))

@@ -67,6 +67,7 @@ class Index:
         self.columns = columns or Columns()
         self.names = self.columns.names
         self.postings = postings or {}
+        self.live: Mask
         # Indexes of one lineage number their rows alike.
         self.rows, self.live, self.lineage = grown or (
             {name: row for row, name in enumerate(self.names)},
@@ -175,7 +176,7 @@ class Scope:
     @cached_property
     def by_group(self) -> dict[str, list[int]]:
         groups = defaultdict(list)
-        for row in self.by_name:
+        for row in np.flatnonzero(self.mask).tolist():
             groups[self._columns.groups[row]].append(row)
         return groups
 
@@ -187,5 +188,5 @@ class Scope:
             count=self.count,
             hot=[names[row] for row in self.by_name if hot[row]],
             first=[names[row] for row in self.by_name[:_FIRST_NAMES]],
-            groups=sorted(sizes, key=lambda size: -size[1]),
+            groups=sorted(sizes, key=lambda size: (-size[1], size[0])),
         )

@@ -31,7 +31,7 @@ def main() -> None:
         sys.stdout.buffer.flush()
 
 
-def answer(pattern: str, texts: list[bytes] | None) -> object:
+def answer(pattern: str, texts: list[bytes] | None) -> Any:
     """Return which texts match in some field; or with no texts, the clues; or why it is invalid."""
     try:
         search = re.compile(pattern, re.IGNORECASE).search
@@ -50,7 +50,8 @@ def clues(sequence: Any) -> list[list[bytes]]:
     """Return sets of lowercase ASCII strings. Any match contains a string from every set."""
     found: list[list[bytes]] = []
     run = b""
-    for operator, value in [*sequence, (None, None)]:
+    nodes: list[Any] = [*sequence, (None, None)]
+    for operator, value in nodes:
         if operator is _parser.LITERAL and value < 128:
             run += bytes([value]).lower()
             continue

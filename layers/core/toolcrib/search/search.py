@@ -103,16 +103,21 @@ class Search:
 
     def prefetch(self, caller: Caller, message: str) -> list[Tool]:
         """Return the tools for a user's message if the match is confident, and otherwise none."""
-        index, query = self._follower.current(), _shorten(message)
-        if is_small_talk(query) or not index.scope(caller).count:
-            return []
-        try:
-            index, scores, _ = self._hybrid(caller, index, query, PREFETCH_TOOLS)
-        except ModelMissing:
-            return []
-        if scores.max(initial=0) < _CONFIDENT:
-            return []
-        names = [index.names[row] for row in best(scores, PREFETCH_TOOLS, index.names)]
+        index, texts = self._follower.current(), [_shorten(message)]
+        if len(message) > MAX_QUERY_CHARS["hybrid"] and (lines := message.strip().splitlines()):
+            # Pasted text drowns a request, which is usually on the first line or the last.
+            texts += [_shorten(lines[0]), _shorten(lines[-1])]
+        names, needed = [], _CONFIDENT
+        for text in dict.fromkeys(texts):
+            if is_small_talk(text) or not index.scope(caller).count:
+                continue
+            try:
+                index, scores, _ = self._hybrid(caller, index, text, PREFETCH_TOOLS)
+            except ModelMissing:
+                return []
+            if (highest := float(scores.max())) >= needed:
+                rows, needed = best(scores, PREFETCH_TOOLS, index.names), highest
+                names = [index.names[row] for row in rows]
         tools = read_tools(self._catalog, names)
         return [tools[name] for name in names if name in tools]
 
@@ -149,7 +154,7 @@ class Search:
 
 
 def _shorten(message: str) -> str:
-    """Cut a message to a query's length. Around pasted text, the request is first or last."""
+    """Cut a message to a query's length, keeping both of its ends."""
     most, text = MAX_QUERY_CHARS["hybrid"], message.strip()
     if len(text) > most:
         text = f"{text[: most * 3 // 5]}\n{text[1 - most * 2 // 5 :]}"
