@@ -121,7 +121,9 @@ class TestJobs:
         assert (waiting(app.settings.jobs_queue_url), len(claude.requests)) == (1, asked)
 
         job_id = event["Records"][0]["messageId"]
-        worker.handle(messages('{"message": "Later"}', attributes={"job_id": job_id}), CONTEXT)
+        worker.handle(
+            messages('{"message": "Later"}', attributes={"toolcrib_job_id": job_id}), CONTEXT
+        )
         worker.handle(event, CONTEXT)
         assert len(claude.requests) == asked + 1
 

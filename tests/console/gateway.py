@@ -7,7 +7,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qs, urlsplit
 
 from toolcrib.api.app import create_api
-from toolcrib.backends.aws.gateway import gateway
+from toolcrib.lambdas.gateway import gateway
 
 
 class Gateway(ThreadingHTTPServer):

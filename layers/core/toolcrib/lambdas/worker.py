@@ -61,7 +61,7 @@ class Worker:
 
     def _job(self, record: SQSRecord, deadline: float) -> None:
         # A job that was put off is a new message, but still the same job.
-        put_off = record.message_attributes["job_id"]
+        put_off = record.message_attributes["toolcrib_job_id"]
         job_id = (put_off and put_off.string_value) or record.message_id
         caller = Caller(name=QUEUE_CALLER, role="agent", tools=self._settings.queue_tools)
         try:
@@ -71,7 +71,7 @@ class Worker:
         except RateLimited as exc:
             # Failing the message would use up its receives, and it would end as a dead letter.
             delay_s = exc.retry_after_s + random.uniform(0, _SPREAD_S)
-            send(self._settings.jobs_queue_url, record.body, delay_s, job_id=job_id)
+            send(self._settings.jobs_queue_url, record.body, delay_s, toolcrib_job_id=job_id)
             log.info("job put off", extra={"job_id": job_id, "metric": "JobsPutOff"})
         except ValidationError as exc:
             self._refuse(record, job_id, explain(exc.errors()))
@@ -87,7 +87,7 @@ class Worker:
         body = record.body.encode()[:MAX_MESSAGE_BYTES].decode(errors="ignore")
         # The cause may quote a field's name, and SQS refuses control characters.
         cause = cause.encode("unicode_escape").decode()[:_MAX_CAUSE_CHARS]
-        send(self._settings.jobs_dead_letter_url, body, cause=cause, job_id=job_id)
+        send(self._settings.jobs_dead_letter_url, body, cause=cause, toolcrib_job_id=job_id)
         log.warning("job refused", extra={"job_id": job_id})
 
     def _row_gone(self, record: DynamoDBRecord) -> None:

@@ -26,7 +26,9 @@ class AwsCloud:
     ) -> tuple[bytes, bool]:
         from botocore.exceptions import HTTPClientError, IncompleteReadError
 
-        custom = base64.b64encode(json.dumps({"custom": dict(context)}).encode()).decode()
+        # Escaped, the longest name of a user would not fit in Lambda's 3,583 bytes of context.
+        text = json.dumps({"custom": dict(context)}, ensure_ascii=False)
+        custom = base64.b64encode(text.encode()).decode()
         with translated(f"invoke {function}"):
             functions = client("lambda", _region(function), timeout_s, attempts=1)
             try:
