@@ -8,8 +8,8 @@ from pathlib import Path
 from urllib.parse import urlencode
 
 import pytest
+import yaml
 from fastapi.testclient import TestClient
-from ruamel.yaml import YAML
 
 from tests.standin import call, fail, say
 from tests.unit.mcp.slack_standin import BOT, TEAM, TOKEN, Slack
@@ -215,7 +215,7 @@ def test_a_request_needs_a_fresh_signature(bot, path):
 
 def test_the_manifests_addresses_answer(bot):
     manifest = Path(__file__).parents[2] / "examples/slack-manifest.yaml"
-    settings = YAML().load(manifest)["settings"]
+    settings = yaml.safe_load(manifest.read_text())["settings"]
     challenge = json.dumps({"type": "url_verification", "challenge": "abc"})
     reply = bot.send(challenge, settings["event_subscriptions"]["request_url"])
     assert reply.json() == {"challenge": "abc"}

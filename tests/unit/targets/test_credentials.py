@@ -3,11 +3,13 @@ import html
 import json
 import logging
 from concurrent.futures import ThreadPoolExecutor
+from io import BytesIO
 from urllib.parse import parse_qsl, quote, quote_plus
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from pypdf import PdfWriter
 
 from toolcrib.targets.download import MAX_DOWNLOAD_BYTES
 from toolcrib.targets.redaction import Redactor
@@ -96,7 +98,11 @@ def test_a_secret_that_the_download_limit_cuts_in_two_is_not_shown(call, stub):
 
 
 def test_a_file_that_holds_a_secret_is_left_out(call, stub):
-    stub.reply(200, f"%PDF-1.4 {SECRET} %%EOF", {"Content-Type": "application/pdf"})
+    pdf, file = PdfWriter(), BytesIO()
+    pdf.add_blank_page(10, 10)
+    pdf.write(file)
+    body = file.getvalue().replace(b"startxref", f"% {SECRET}\nstartxref".encode())
+    stub.reply(200, body, {"Content-Type": "application/pdf"})
 
     assert "held a secret" in call(auth=BEARER).content[0]["text"]
 

@@ -1,5 +1,6 @@
 """The MCP server behind `/mcp`: two tools, over the operations that every way in shares."""
 
+import re
 from typing import Any
 
 import mcp_types as types
@@ -12,17 +13,22 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from starlette.types import Message, Receive, Scope, Send
 
 from toolcrib.access.caller import Caller
+from toolcrib.agent.run import Run
 from toolcrib.bootstrap import App
 from toolcrib.catalog.tool import SEARCH_TOOL, Json
-from toolcrib.errors import ToolcribError, explain
+from toolcrib.errors import ToolcribError, Unavailable, explain
 from toolcrib.operations import calls
+from toolcrib.operations.runs import get_run
 from toolcrib.operations.search import SearchRequest, search
 from toolcrib.search.limits import Mode
+from toolcrib.targets.call import OUTCOME_UNKNOWN
 
 CALL_TOOL = "call_tool"
 # Every hit goes into the client's context, with its schema.
 _MAX_HITS = 50
 _MAX_NAMED_GROUPS = 30
+# Asking by the run's id, and not by the tool's name again, cannot repeat the call by mistake.
+_RUN_ID = re.compile(r"run_[0-9a-f]{32}")
 
 
 class _Search(BaseModel):
@@ -84,7 +90,7 @@ class Exchange(Response):
             types.Tool(
                 name=CALL_TOOL,
                 description=f"Call a tool that {SEARCH_TOOL} found. If the result says that the "
-                "call waits for approval, tell the user and do not call it again.",
+                "call waits for approval, tell the user and do not repeat the call.",
                 input_schema=_Call.model_json_schema(),
             ),
         ]
@@ -108,9 +114,32 @@ class Exchange(Response):
         return _result(reply.model_dump_json(exclude={"next_cursor"}, exclude_none=True))
 
     def _call(self, request: _Call) -> types.CallToolResult:
-        body = calls.CallRequest(input=request.arguments)
-        result = calls.call_tool(self._app, self._caller, request.name, body)
-        return _result(result.content, result.is_error)
+        run_id = request.name
+        if not _RUN_ID.fullmatch(run_id):
+            body = calls.CallRequest(input=request.arguments)
+            try:
+                reply = calls.call_tool(self._app, self._caller, request.name, body)
+            except Unavailable as exc:  # The run may have been stored all the same.
+                raise Unavailable(f"{exc} {OUTCOME_UNKNOWN}") from exc
+            if not (reply.run_id and reply.is_error):
+                return _result(reply.content, reply.is_error)
+            run_id = reply.run_id
+        return _outcome(get_run(self._app, self._caller, run_id))
+
+
+def _outcome(run: Run) -> types.CallToolResult:
+    if run.result:
+        return _result(run.result.content, run.result.is_error)
+    if run.ended:
+        return _result(f"{run.id} ended without a result. {run.error or ''}", is_error=True)
+    state = (
+        "waits for a person's approval, and is made once it has that" if run.pending else "goes on"
+    )
+    return _result(
+        f"The call {state}. Do not send it again: it would be made twice. To see what has become "
+        f'of it, use {CALL_TOOL} with the name "{run.id}" and no arguments.',
+        is_error=True,
+    )
 
 
 def _result(content: str | list[Json], is_error: bool = False) -> types.CallToolResult:
@@ -123,7 +152,9 @@ def _content(block: Json) -> types.ContentBlock:
         case {"type": "image", "source": {"data": data, "media_type": media_type}}:
             return types.ImageContent(data=data, mime_type=media_type)
         case {"type": "document", "source": {"data": data, "media_type": media_type}}:
-            file = types.BlobResourceContents(uri="toolcrib:result", blob=data, mime_type=media_type)
+            file = types.BlobResourceContents(
+                uri="toolcrib:result", blob=data, mime_type=media_type
+            )
             return types.EmbeddedResource(resource=file)
         case _:
             return types.TextContent(text=block["text"])

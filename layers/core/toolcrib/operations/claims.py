@@ -1,11 +1,15 @@
 """So that a call which the caller runs is run once, however many processes follow its run."""
 
+from contextlib import suppress
+
 from pydantic import BaseModel, ConfigDict
 
 from toolcrib.access.caller import Caller
 from toolcrib.agent.run import Label
 from toolcrib.bootstrap import App
+from toolcrib.errors import Conflict
 from toolcrib.operations import operation
+from toolcrib.ports import ABSENT, Put
 
 
 class ClaimRequest(BaseModel):
@@ -23,7 +27,9 @@ def claim_call(app: App, caller: Caller, id: str, body: ClaimRequest) -> Claim:
     """Ask before running a call that waits for its `tool_result`. Only the first is granted."""
     for call in app.runs.record(caller, id).run.pending:
         if (call.call_id, call.kind) == (body.call_id, "tool_result"):
-            # Kept a day longer than the call, whose expiry may be noticed late.
-            count = app.backend.store.add(f"claims/{id}", call.call_id, 1, call.expires_at + 86_400)
-            return Claim(granted=count == 1 and call.expires_at > app.clock())
+            # Kept a day longer than the call, in case two clocks differ.
+            claim = Put(f"claims/{id}", call.call_id, b"", ABSENT, call.expires_at + 86_400)
+            with suppress(Conflict):
+                app.backend.store.write([claim])
+                return Claim(granted=call.expires_at > app.clock())
     return Claim(granted=False)

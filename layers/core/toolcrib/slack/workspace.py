@@ -11,12 +11,16 @@ from toolcrib.errors import Invalid, RateLimited, Unavailable
 from toolcrib.ports import Secrets
 
 # Errors that trying again cannot mend. A bad token is not one: it may be replaced meanwhile.
-_FINAL = {"channel_not_found", "is_archived", "not_in_channel", "user_not_found", "invalid_blocks"}
+_FINAL = {
+    *("channel_not_found", "is_archived", "not_in_channel", "invalid_blocks"),
+    *("user_not_found", "user_not_visible"),
+}
 
 
 class Workspace:
     def __init__(self, own_secrets: Secrets, api_url: str, timeout_s: int) -> None:
-        token = own_secrets.get("slack_bot_token")
+        # With a line break at its end, the SDK would log the token as a bad header.
+        token = own_secrets.get("slack_bot_token").strip()
         # The SDK's own retry would post a message twice when only the reply was lost.
         self._client = WebClient(token, api_url, timeout_s, retry_handlers=[])
 

@@ -5,10 +5,15 @@ from urllib.parse import quote
 
 from pydantic import BaseModel, ConfigDict
 
-from toolcrib.catalog.tool import Json
+from toolcrib.catalog.tool import Json, Tool
 
 USER_HEADER = "X-Toolcrib-User"
 OUTCOME_UNKNOWN = "Its outcome is unknown: it may have taken effect. Check before you repeat it."
+
+
+def doubt(tool: Tool) -> str:
+    """Return what to add to the error of a call that may have reached its tool."""
+    return "" if tool.read_only else f" {OUTCOME_UNKNOWN}"
 
 
 @dataclass(frozen=True)
@@ -17,6 +22,9 @@ class CallContext:
     idempotency_key: str
     # The person behind the message, as the caller named them.
     user: str | None = None
+
+    def fields(self) -> dict[str, str]:
+        return {name: value for name, value in vars(self).items() if value}
 
     def headers(self) -> dict[str, str]:
         """Return the context as HTTP headers. Percent-encoding keeps any text inside its header."""

@@ -1,16 +1,29 @@
-"""Blocks for a tool's result. Claude refuses a whole request for one image that it cannot read."""
+"""Blocks for a tool's result. Claude refuses a whole request for one file that it cannot read."""
 
 import base64
-import struct
+import logging
+import re
+from io import BytesIO
 
 from toolcrib.catalog.tool import Json
 
-# Claude's limits: the size is Bedrock's, which is the lowest.
+# Claude's limits. The size and the pages are Bedrock's, which are the lowest.
 MAX_BASE64_BYTES = 5_000_000
 MAX_IMAGE_SIDE_PX = 8000
+MAX_PDF_PAGES = 100
 
-# The markers that give a JPEG's size. The three left out are tables.
-_JPEG_FRAMES = set(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
+# How each type begins and, so that a file that is cut short is told, how it ends.
+_SIGNATURES = {
+    "image/png": rb"\x89PNG\r\n\x1a\n.*IEND",
+    "image/jpeg": rb"\xff\xd8.*\xff\xd9",
+    "image/gif": rb"GIF8[79]a.*;\Z",
+    "image/webp": rb"RIFF....WEBPVP8",
+    "application/pdf": rb"%PDF-.*%%EOF",
+}
+_UNREADABLE = "Claude cannot read it"
+
+# It quotes the files that it warns of.
+logging.getLogger("pypdf").setLevel(logging.CRITICAL)
 
 
 def text_block(text: str) -> Json:
@@ -19,53 +32,38 @@ def text_block(text: str) -> Json:
 
 def media_block(data: bytes, media_type: str) -> Json:
     """Return an image or a PDF by what the bytes are, whatever their label, or else a note."""
-    kind, sides = _identify(data)
-    if kind is None:
-        reason = "Claude cannot read it"
+    kind = next((k for k, sign in _SIGNATURES.items() if re.match(sign, data, re.DOTALL)), "")
+    is_image = kind.startswith("image/")
+    if not kind:
+        fault: str | None = _UNREADABLE
     elif len(data) > MAX_BASE64_BYTES // 4 * 3:
-        reason = "it is too large for Claude"
-    elif not all(0 < side <= MAX_IMAGE_SIDE_PX for side in sides):
-        reason = f"Claude takes up to {MAX_IMAGE_SIDE_PX} pixels a side"
+        fault = "it is too large for Claude"
     else:
-        source = {"type": "base64", "media_type": kind, "data": base64.b64encode(data).decode()}
-        return {"type": "image" if sides else "document", "source": source}
-    return text_block(f"[{media_type} of {len(data):,} bytes left out: {reason}]")
+        fault = _image_fault(data) if is_image else _pdf_fault(data)
+    if fault:
+        return text_block(f"[{media_type} of {len(data):,} bytes left out: {fault}]")
+    source = {"type": "base64", "media_type": kind, "data": base64.b64encode(data).decode()}
+    return {"type": "image" if is_image else "document", "source": source}
 
 
-def _identify(data: bytes) -> tuple[str | None, tuple[int, ...]]:
-    """Return the type and, of an image, the sides. A file that is cut short has no type."""
+def _image_fault(data: bytes) -> str | None:
+    import imagesize
+
+    sides = imagesize.get(BytesIO(data))
+    cut_webp = data.startswith(b"RIFF") and int.from_bytes(data[4:8], "little") > len(data) - 8
+    if min(sides) < 1 or cut_webp:
+        return _UNREADABLE
+    return f"a side is over {MAX_IMAGE_SIDE_PX} pixels" if max(sides) > MAX_IMAGE_SIDE_PX else None
+
+
+def _pdf_fault(data: bytes) -> str | None:
+    from pypdf import PdfReader
+
     try:
-        if data.startswith(b"\x89PNG\r\n\x1a\n") and b"IEND" in data:
-            return "image/png", struct.unpack_from(">II", data, 16)
-        if data.startswith((b"GIF87a", b"GIF89a")) and data.endswith(b";"):
-            return "image/gif", struct.unpack_from("<HH", data, 6)
-        if data.startswith(b"\xff\xd8") and b"\xff\xd9" in data:
-            return "image/jpeg", _jpeg_sides(data)
-        if data[8:15] == b"WEBPVP8" and int.from_bytes(data[4:8], "little") <= len(data) - 8:
-            return "image/webp", _webp_sides(data)
-    except struct.error:
-        return None, ()
-    if data.startswith(b"%PDF-") and b"%%EOF" in data[-1024:] and b"/Encrypt" not in data:
-        return "application/pdf", ()
-    return None, ()
-
-
-def _jpeg_sides(data: bytes) -> tuple[int, ...]:
-    at = 2
-    while True:
-        marker, length = struct.unpack_from(">xBH", data, at)
-        if marker in _JPEG_FRAMES:
-            return struct.unpack_from(">HH", data, at + 5)
-        at += 1 if marker == 0xFF else 2 + length
-
-
-def _webp_sides(data: bytes) -> tuple[int, ...]:
-    match data[15:16]:
-        case b" ":  # lossy
-            return tuple(side & 0x3FFF for side in struct.unpack_from("<HH", data, 26))
-        case b"L":  # lossless
-            (bits,) = struct.unpack_from("<I", data, 21)
-            return (bits & 0x3FFF) + 1, (bits >> 14 & 0x3FFF) + 1
-        case _:
-            sides = struct.unpack_from("3s3s", data, 24)
-            return tuple(int.from_bytes(side, "little") + 1 for side in sides)
+        pdf = PdfReader(BytesIO(data))
+        pages = 0 if pdf.is_encrypted else len(pdf.pages)
+    except Exception:  # noqa: BLE001  pypdf raises all kinds for a damaged file.
+        pages = 0
+    if not pages:
+        return _UNREADABLE
+    return f"it has over {MAX_PDF_PAGES} pages" if pages > MAX_PDF_PAGES else None

@@ -1,15 +1,22 @@
 """One HTTP exchange, within a deadline and a size."""
 
 import time
+from collections.abc import Callable
+from contextlib import closing
+from contextvars import ContextVar
 from dataclasses import dataclass
+from functools import partial
 from http.cookiejar import CookieJar, DefaultCookiePolicy
+from typing import Any
 
 import httpx2
 
 # Counted after decompression. It holds the largest image that Claude takes.
 MAX_DOWNLOAD_BYTES = 10 * 2**20
 # Many servers close an idle connection after 5 s. A write that meets that moment is lost.
-KEEPALIVE_S = 4
+POOL = httpx2.Limits(max_connections=None, max_keepalive_connections=100, keepalive_expiry=4)
+
+_deadline: ContextVar[float] = ContextVar("deadline")
 
 
 @dataclass(frozen=True)
@@ -20,36 +27,41 @@ class Download:
     cut: bool
 
 
-class TooLate(httpx2.ConnectTimeout):
-    """The deadline passed before anything was sent."""
-
-
 def new_client() -> httpx2.Client:
     """Return a client that all callers can share: it pools connections and keeps no cookies."""
-    return httpx2.Client(
-        cookies=CookieJar(DefaultCookiePolicy(allowed_domains=())),
-        limits=httpx2.Limits(
-            max_connections=None, max_keepalive_connections=100, keepalive_expiry=KEEPALIVE_S
-        ),
-    )
+    return httpx2.Client(cookies=CookieJar(DefaultCookiePolicy(allowed_domains=())), limits=POOL)
 
 
 def download(client: httpx2.Client, request: httpx2.Request, deadline: float) -> Download:
-    """Send the request once. `deadline` is on the monotonic clock."""
-    left_s = deadline - time.monotonic()
-    if left_s <= 0:
-        raise TooLate("no time was left")
-    request.extensions = {"timeout": httpx2.Timeout(left_s).as_dict()}
-    response = client.send(request, stream=True)
-    try:
+    """Send the request once, and not after `deadline`, which is on the monotonic clock."""
+    _deadline.set(deadline)
+    timeout = httpx2.Timeout(_left_s(httpx2.ConnectTimeout))
+    request.extensions = {"timeout": timeout.as_dict(), "trace": _bind_to_deadline}
+    with closing(client.send(request, stream=True)) as response:
         body = bytearray()
         for chunk in response.iter_bytes():
             body += chunk
             if len(body) > MAX_DOWNLOAD_BYTES:
                 return Download(response, bytes(body[:MAX_DOWNLOAD_BYTES]), cut=True)
-            # The client's timeout starts again with every byte.
-            if time.monotonic() > deadline:
-                raise httpx2.ReadTimeout("the reply did not end")
         return Download(response, bytes(body), cut=False)
-    finally:
-        response.close()
+
+
+def _bind_to_deadline(event: str, info: dict[str, Any]) -> None:
+    """Give each read and write on a new connection only the time that its exchange has left.
+
+    httpx2's own timeout starts again with every byte, and after the name lookup. A server could
+    drip its reply for ever, and a write could go out after Claude was told that it had timed out.
+    """
+    if event.endswith(("connect_tcp.complete", "start_tls.complete")):
+        stream = info["return_value"]
+        stream.read, stream.write = partial(_in_time, stream.read), partial(_in_time, stream.write)
+
+
+def _in_time(transfer: Callable[[Any, float], Any], what: Any, timeout: object = None) -> Any:
+    return transfer(what, _left_s(httpx2.ReadTimeout))
+
+
+def _left_s(too_late: type[httpx2.TimeoutException]) -> float:
+    if (left_s := _deadline.get() - time.monotonic()) <= 0:
+        raise too_late("no time was left")
+    return left_s

@@ -11,8 +11,8 @@ from toolcrib.targets.call import CallContext, ToolResult
 def invoke(
     cloud: Cloud, target: LambdaTarget, arguments: Json, context: CallContext, timeout_s: float
 ) -> ToolResult:
-    custom = {name: value for name, value in vars(context).items() if value}
-    reply, failed = cloud.invoke(target.function, json.dumps(arguments).encode(), timeout_s, custom)
+    event = json.dumps(arguments).encode()
+    reply, failed = cloud.invoke(target.function, event, timeout_s, context.fields())
     text = reply.decode(errors="replace")
     try:
         value = json.loads(text)

@@ -3,8 +3,9 @@
 import httpx2
 
 from toolcrib.catalog.tool import Tool
+from toolcrib.errors import ToolcribError
 from toolcrib.targets import styles
-from toolcrib.targets.call import OUTCOME_UNKNOWN, ToolResult
+from toolcrib.targets.call import ToolResult, doubt
 from toolcrib.targets.content import media_block
 from toolcrib.targets.credentials import Authorize
 from toolcrib.targets.download import MAX_DOWNLOAD_BYTES, Download, download
@@ -26,11 +27,10 @@ def send(
     deadline: float,
 ) -> ToolResult:
     """Send the request. It goes again only where the server says that it did not take it."""
-    doubt = "" if tool.read_only else f" {OUTCOME_UNKNOWN}"
+    if authorize:
+        authorize(request, False)
     redirects = 0
     try:
-        if authorize:
-            authorize(request, False)
         reply = download(client, request, deadline)
         if authorize and reply.response.status_code == 401 and _renewed(request, authorize):
             reply = download(client, request, deadline)
@@ -39,21 +39,18 @@ def send(
             if authorize:
                 authorize(onward, False)
             reply = download(client, onward, deadline)
-    except httpx2.HTTPError as exc:
-        cause = str(exc).rstrip(".") or type(exc).__name__
+    except (httpx2.HTTPError, ToolcribError) as exc:
+        cause, host = str(exc).rstrip(".") or type(exc).__name__, request.url.host
         if isinstance(exc, _NOT_SENT) and not redirects:
-            return ToolResult.error(
-                f"Could not connect to {request.url.host} ({cause}). Nothing was sent."
-            )
+            return ToolResult.error(f"Could not connect to {host} ({cause}). Nothing was sent.")
         if isinstance(exc, httpx2.TimeoutException):
             return timed_out(tool)
-        return ToolResult.error(f"The connection to {request.url.host} broke ({cause}).{doubt}")
-    return _result(reply, redactor, doubt)
+        return ToolResult.error(f"The exchange with {host} broke off ({cause}).{doubt(tool)}")
+    return _result(tool, reply, redactor, redirected=redirects > 0)
 
 
 def timed_out(tool: Tool) -> ToolResult:
-    message = f"The call timed out after {tool.timeout_seconds:g} s."
-    return ToolResult.error(message if tool.read_only else f"{message} {OUTCOME_UNKNOWN}")
+    return ToolResult.error(f"The call timed out after {tool.timeout_seconds:g} s.{doubt(tool)}")
 
 
 def _renewed(request: httpx2.Request, authorize: Authorize) -> bool:
@@ -77,7 +74,7 @@ def _redirected(response: httpx2.Response) -> httpx2.Request | None:
     return onward
 
 
-def _result(reply: Download, redactor: Redactor, doubt: str) -> ToolResult:
+def _result(tool: Tool, reply: Download, redactor: Redactor, redirected: bool) -> ToolResult:
     response = reply.response
     status = f"HTTP {response.status_code} {response.reason_phrase}".rstrip()
     media_type = styles.essence(response.headers.get("Content-Type", ""))
@@ -96,23 +93,18 @@ def _result(reply: Download, redactor: Redactor, doubt: str) -> ToolResult:
             text = "\n".join([f"{status}. The reply has no content.", *lines])
         return ToolResult(content=text)
     if response.has_redirect_location:
-        status += f", to {response.headers['Location']}. The redirect was not followed.{doubt}"
-    elif response.status_code in (502, 504) and doubt:
-        status += f", from a gateway that lost touch with the tool.{doubt}"
-    elif "Retry-After" in response.headers:
+        status += f", to {response.headers['Location']}, which was not followed"
+    elif redirected:
+        status += ", after a redirect"
+    if "Retry-After" in response.headers:
         status += f" (Retry-After: {response.headers['Retry-After']})"
-    return ToolResult.error(f"{status}\n{text or ''}".rstrip())
+    # A server may redirect once it has done a write, and may fail in the middle of one.
+    unsure = redirected or not response.is_client_error
+    return ToolResult.error(f"{status}.{doubt(tool) if unsure else ''}\n{text or ''}".rstrip())
 
 
 def _text(reply: Download, media_type: str) -> str | None:
-    """Return the body as text, or None if it is not text."""
-    declared = styles.is_text(media_type)
-    if not declared and (b"\0" in reply.body or reply.body.startswith(b"%PDF-")):
+    """Return the body as text, or None if it is a file."""
+    if not styles.is_text(media_type) and (b"\0" in reply.body or reply.body.startswith(b"%PDF-")):
         return None
-    try:
-        text = reply.body.decode(
-            reply.response.encoding or "utf-8", "replace" if declared or reply.cut else "strict"
-        )
-    except (UnicodeError, LookupError):
-        return None
-    return text.removeprefix("\ufeff")
+    return reply.body.decode(reply.response.encoding or "utf-8", "replace").removeprefix("\ufeff")

@@ -6,6 +6,7 @@ import logging
 import re
 import threading
 import weakref
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from toolcrib.catalog.tool import Json
@@ -23,8 +24,9 @@ _LOGGERS = ("httpx2", "httpcore2.http11", "httpcore2.http2", "httpcore2.connecti
 class Redactor:
     """Remembers each secret that is handed out, and removes it from text. Thread-safe."""
 
-    def __init__(self) -> None:
+    def __init__(self, known: Iterable[str] = ()) -> None:
         self._lock = threading.Lock()
+        self._known = [pattern for secret in known for pattern in _patterns(secret.strip())]
         self._patterns: dict[str, list[re.Pattern[str]]] = {}
         self._log_filter = _LogFilter(self)
         for logger in map(logging.getLogger, _LOGGERS):
@@ -33,18 +35,15 @@ class Redactor:
 
     def remember(self, secret: str) -> str:
         """Record a secret and return it."""
-        # A secret such as "Bearer abc" or "user:abc" may come back without its first part.
-        for part in {secret, re.sub(r"^(?:[A-Za-z]+ |[^:]*:)(?=.{8})", "", secret)}:
-            if len(part) >= MIN_SECRET_CHARS:
-                with self._lock:
-                    self._patterns[part] = self._patterns.pop(part, []) or _patterns(part)
-                    if len(self._patterns) > MAX_REMEMBERED:
-                        del self._patterns[next(iter(self._patterns))]
+        with self._lock:
+            self._patterns[secret] = self._patterns.pop(secret, []) or _patterns(secret)
+            if len(self._patterns) > MAX_REMEMBERED:
+                del self._patterns[next(iter(self._patterns))]
         return secret
 
     def text(self, text: str) -> str:
         with self._lock:
-            patterns = [pattern for each in self._patterns.values() for pattern in each]
+            patterns = set(self._known).union(*self._patterns.values())
         # All are found before any is replaced, since one secret may overlap another.
         spans = sorted(match.span() for pattern in patterns for match in pattern.finditer(text))
         kept, at = [], 0
@@ -86,15 +85,22 @@ class _LogFilter(logging.Filter):
 
 
 def _patterns(secret: str) -> list[re.Pattern[str]]:
-    data = secret.encode(errors="replace")
-    forms = {secret}
+    # "Bearer abc" or "user:abc" may come back without its first part, and a key file by lines.
+    parts = {secret, re.sub(r"^(?:[A-Za-z]+ |[^:]*:)(?=.{8})", "", secret)}
+    parts |= {line for line in map(str.strip, secret.splitlines()) if len(line) >= 16}
+    forms = {form for part in parts if len(part) >= MIN_SECRET_CHARS for form in _forms(part)}
+    return [re.compile("".join(map(_spellings, form))) for form in forms]
+
+
+def _forms(text: str) -> Iterator[str]:
+    yield text
+    data = text.encode(errors="replace")
     # Inside longer base64 a secret starts at one of three offsets, and shares its edge characters.
     for offset in range(3):
         encoded = base64.b64encode(bytes(offset) + data).decode()
         core = encoded[(0, 2, 3)[offset] : (offset + len(data)) * 4 // 3]
         if len(core) >= 8:
-            forms |= {core, core.replace("+", "-").replace("/", "_")}
-    return [re.compile("".join(map(_spellings, form))) for form in forms]
+            yield from (core, core.replace("+", "-").replace("/", "_"))
 
 
 def _spellings(char: str) -> str:

@@ -20,6 +20,7 @@ RESERVED_HEADERS = frozenset(
         *("te", "trailer", "expect", "authorization", "proxy-authorization", "cookie"),
         *("accept-encoding", "idempotency-key", USER_HEADER.lower()),
         *("x-http-method", "x-http-method-override", "x-method-override"),
+        *("x-original-url", "x-rewrite-url", "x-forwarded-host"),
     }
 )
 _QUERY_METHODS = ("GET", "HEAD", "DELETE")

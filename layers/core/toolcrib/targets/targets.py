@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import TYPE_CHECKING, assert_never
 
@@ -24,7 +24,7 @@ from toolcrib.catalog.tool import Json, Tool
 from toolcrib.errors import Invalid, ToolcribError
 from toolcrib.ports import Cloud, Secrets
 from toolcrib.targets import http
-from toolcrib.targets.call import OUTCOME_UNKNOWN, CallContext, ToolResult
+from toolcrib.targets.call import CallContext, ToolResult, doubt
 from toolcrib.targets.credentials import Credentials
 from toolcrib.targets.download import new_client
 from toolcrib.targets.redaction import Redactor
@@ -43,10 +43,15 @@ class Targets:
     """Thread-safe. Nothing that it returns or raises holds a secret."""
 
     def __init__(
-        self, secrets: Secrets, cloud: Cloud, clock: Callable[[], float] = time.time
+        self,
+        secrets: Secrets,
+        cloud: Cloud,
+        clock: Callable[[], float] = time.time,
+        known: Iterable[str] = (),
     ) -> None:
+        """`known` are secrets to redact even if no call has used them."""
         self._cloud = cloud
-        self._redactor = Redactor()
+        self._redactor = Redactor(known)
         self._credentials = Credentials(secrets, cloud, clock, self._redactor, self._http)
         self._lock = threading.Lock()
         self._http_client: httpx2.Client | None = None
@@ -56,7 +61,7 @@ class Targets:
         """Run the tool once, with its original argument names. Any failure is an error result."""
         deadline = time.monotonic() + tool.timeout_seconds
         results: list[ToolResult] = []
-        # Socket timeouts don't cover a name lookup or a server that drips its headers.
+        # No timeout covers a name lookup, or the wait for a secret or a token.
         worker = threading.Thread(
             target=lambda: results.append(self._attempt(tool, arguments, context, deadline)),
             name=f"call {tool.name}",
@@ -70,12 +75,8 @@ class Targets:
         try:
             tools = self._mcp().list_tools(server, auth)
         except ToolcribError as exc:
-            raise type(exc)(self.redact(str(exc))) from None
+            raise type(exc)(self._redactor.text(str(exc))) from None
         return [self._redactor.value(tool) for tool in tools]
-
-    def redact(self, text: str) -> str:
-        """Remove every secret that a call in this process has used."""
-        return self._redactor.text(text)
 
     def close(self) -> None:
         with self._lock:
@@ -93,16 +94,18 @@ class Targets:
         except ToolcribError as exc:
             return ToolResult.error(str(exc))
         except Exception as exc:  # noqa: BLE001
-            # No traceback and no message: either could hold a secret or an argument.
+            # No traceback and no message: either could quote part of a secret or an argument.
             logger.error("Tool call failed", extra={"tool": tool.name, "error": type(exc).__name__})
-            doubt = "" if tool.read_only else f" {OUTCOME_UNKNOWN}"
-            return ToolResult.error(f"The call failed ({type(exc).__name__}: {exc}).{doubt}")
+            return ToolResult.error(f"The call failed ({type(exc).__name__}).{doubt(tool)}")
 
     def _dispatch(
         self, tool: Tool, arguments: Json, context: CallContext, deadline: float
     ) -> ToolResult:
         match tool.target:
             case HttpTarget():
+                # Rails, Laravel and Express take this field of a POST for its method.
+                if "_method" in arguments.keys() - tool.input_schema.get("properties", {}).keys():
+                    raise Invalid("'_method' is no argument of this tool.")
                 try:
                     request = build_request(self._http(), tool.target, arguments, context)
                 except (ValueError, httpx2.InvalidURL) as exc:

@@ -4,23 +4,23 @@ import asyncio
 import atexit
 import logging
 import threading
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Callable
 from concurrent.futures import CancelledError
 from functools import partial
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import httpx2
-from mcp import MCPError
+from mcp import InputRequiredRoundsExceededError, MCPError
 from mcp.shared.exceptions import SessionNotFoundError
 from mcp_types import INVALID_PARAMS
 from pydantic import ValidationError
 
 from toolcrib.catalog.target import Auth, McpServer, McpTarget, StdioServer, StdioTarget
 from toolcrib.catalog.tool import Json
-from toolcrib.errors import Unavailable, explain
+from toolcrib.errors import Unavailable
 from toolcrib.targets.call import OUTCOME_UNKNOWN, CallContext, ToolResult
 from toolcrib.targets.mcp.results import to_result
-from toolcrib.targets.mcp.session import START_TIMEOUT_S, Session
+from toolcrib.targets.mcp.session import START_TIMEOUT_S, Session, cause_of
 from toolcrib.targets.mcp.transports import NOT_RUN, Server, with_secrets
 
 T = TypeVar("T")
@@ -56,7 +56,7 @@ class McpClients:
         timeout_s: float,
         auth: Auth | None,
     ) -> ToolResult:
-        meta = {f"toolcrib/{name}": value for name, value in vars(context).items() if value}
+        meta = {f"toolcrib/{name}": value for name, value in context.fields().items()}
 
         async def call(session: Session) -> ToolResult:
             return to_result(await session.call_tool(target.tool, arguments, meta))
@@ -65,17 +65,16 @@ class McpClients:
             return self._run(target, auth, timeout_s, call)
         except TimeoutError:
             raise Unavailable(f"No answer within {timeout_s:.3g} s. {OUTCOME_UNKNOWN}") from None
-        except MCPError as exc:
-            refused = exc.code in NOT_RUN or isinstance(exc, SessionNotFoundError)
-            outcome = "The call did not run." if refused else OUTCOME_UNKNOWN
-            if exc.code == INVALID_PARAMS:
+        except InputRequiredRoundsExceededError:
+            failure = "The tool asks for more input, which nobody is here to give."
+            raise Unavailable(f"{failure} {OUTCOME_UNKNOWN}") from None
+        except (MCPError, ValidationError) as exc:
+            code, outcome = getattr(exc, "code", None), OUTCOME_UNKNOWN
+            if code in NOT_RUN or isinstance(exc, SessionNotFoundError):
+                outcome = "The call did not run."
+            elif code == INVALID_PARAMS:
                 outcome = ""  # Mostly bad arguments, but some servers say it of their own output.
-            raise Unavailable(f"MCP error: {exc.message.rstrip('.')}. {outcome}".strip()) from None
-        except ValidationError as exc:
-            cause = explain(exc.errors()[:1])
-            raise Unavailable(
-                f"The server's reply is not valid MCP ({cause}). {OUTCOME_UNKNOWN}"
-            ) from None
+            raise Unavailable(f"MCP error: {cause_of(exc)}. {outcome}".strip()) from None
 
     def list_tools(self, server: Server, auth: Auth | None) -> list[Json]:
         """Return the entries of every page of `tools/list`, as the server sent them."""
@@ -83,10 +82,8 @@ class McpClients:
             return self._run(server, auth, START_TIMEOUT_S, Session.list_tools, show_output=True)
         except TimeoutError:
             cause = f"no answer within {START_TIMEOUT_S} s"
-        except MCPError as exc:
-            cause = exc.message.rstrip(".")
-        except ValidationError as exc:
-            cause = explain(exc.errors()[:1])
+        except (MCPError, ValidationError) as exc:
+            cause = cause_of(exc)
         raise Unavailable(f"The MCP server did not list its tools: {cause}.")
 
     def close(self) -> None:
@@ -127,9 +124,6 @@ class McpClients:
                 # The server turned the request away unread, so this repeats nothing.
                 return await attempt(deadline)
 
-        return self._wait(run, timeout_s)
-
-    def _wait(self, run: Callable[[], Coroutine[Any, Any, T]], timeout_s: float) -> T:
         with self._closing:
             if self._closed:
                 raise Unavailable("toolcrib is shutting down. The call did not run.")

@@ -12,10 +12,11 @@ import anyio
 import mcp_types as types
 from mcp import Client, MCPError
 from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
+from pydantic import ValidationError
 
 from toolcrib.catalog.target import McpServer
 from toolcrib.catalog.tool import Json
-from toolcrib.errors import TooLarge, Unavailable
+from toolcrib.errors import TooLarge, Unavailable, explain
 from toolcrib.targets.credentials import Authorize
 from toolcrib.targets.mcp.transports import Server, over_http, over_stdio
 
@@ -105,7 +106,7 @@ class Session:
         if self._client is None:
             output = "".join(self._output).strip() if show_output else ""
             raise Unavailable(
-                f"Could not connect to the MCP server, so nothing ran: {self._failure.rstrip('.')}."
+                f"Could not connect to the MCP server, so nothing ran: {self._failure}."
                 + (f" Its last output was:\n{output}" if output else "")
             )
 
@@ -124,7 +125,7 @@ class Session:
                             raise
                         await self._serve("auto")
         except Exception as exc:  # noqa: BLE001 - whoever waits for the connection reports it
-            self._failure = str(_first(exc)) or type(_first(exc)).__name__
+            self._failure = cause_of(_first(exc))
         finally:
             self.retired = True
             self._settled.set()
@@ -135,7 +136,12 @@ class Session:
         else:
             transport = over_stdio(self.server, self._output, on_exit=self._exited)
         async with Client(
-            transport, mode=mode, validate_tool_results=False, middleware=[_take_listing]
+            transport,
+            mode=mode,
+            validate_tool_results=False,
+            middleware=[_take_listing],
+            # Or the SDK sends a call again and again for as long as the server asks.
+            input_required_max_rounds=0,
         ) as self._client:
             self._scope.deadline = float("inf")
             self._settled.set()
@@ -154,6 +160,15 @@ async def _take_listing(message: Any, call_next: Any) -> Json:
         return result
     tools.extend(result["tools"])
     return {**result, "tools": []}
+
+
+def cause_of(error: BaseException) -> str:
+    """Never what pydantic quotes of a reply: it cuts that, and half a secret escapes redaction."""
+    if isinstance(error, ValidationError):
+        return f"its reply is not valid MCP ({explain(error.errors()[:1])})"
+    if isinstance(error, MCPError) and error.code == types.PARSE_ERROR:
+        return "a message could not be parsed"
+    return str(error).rstrip(".") or type(error).__name__
 
 
 def _first(error: BaseException) -> BaseException:

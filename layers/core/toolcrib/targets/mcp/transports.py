@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import re
 import threading
 from collections import deque
 from collections.abc import AsyncIterator, Callable
@@ -18,6 +19,7 @@ from mcp.client.streamable_http import LAST_EVENT_ID, MCP_SESSION_ID, streamable
 from toolcrib.catalog.target import SECRET_REFERENCE, McpServer, StdioServer
 from toolcrib.errors import Invalid, ToolcribError, Unavailable
 from toolcrib.targets.credentials import Authorize
+from toolcrib.targets.download import POOL
 from toolcrib.targets.mcp.results import MAX_REPLY_BYTES
 
 Server = McpServer | StdioServer
@@ -31,13 +33,18 @@ NOT_RUN = {
     types.UNSUPPORTED_PROTOCOL_VERSION,
 }
 _MAX_OUTPUT_LINE_BYTES = 1000
+# How common servers refuse an old session with 400, where the protocol says 404. The call is then
+# sent again, so a tool's own complaint about some session must not match.
+_SESSION_GONE = re.compile(rb"(?i)no valid session id|server not initialized|\Ainvalid session id")
+# A proxy says these of a request that it has passed on and given up on.
+_GAVE_UP = (408, 499)
 
 
 def with_secrets(server: Server, secret: Callable[[str], str]) -> Server:
     """Return the server with each `${secret:NAME}` filled in."""
 
     def fill(text: str, escape: Callable[[str], str] = str) -> str:
-        return SECRET_REFERENCE.sub(lambda found: escape(secret(found[1]).strip()), text)
+        return SECRET_REFERENCE.sub(lambda found: escape(secret(found[1])), text)
 
     if isinstance(server, StdioServer):
         env = {name: fill(value) for name, value in server.env.items()}
@@ -115,7 +122,8 @@ class _Http(httpx2.AsyncClient):
 
     def __init__(self, server: McpServer, authorize: Authorize | None) -> None:
         # Each call has a deadline of its own.
-        super().__init__(headers=server.headers, timeout=httpx2.Timeout(None, connect=10))
+        timeout = httpx2.Timeout(None, connect=10)
+        super().__init__(headers=server.headers, timeout=timeout, limits=POOL)
         self._authorize = authorize
 
     async def send(self, request: httpx2.Request, **options: Any) -> httpx2.Response:
@@ -160,10 +168,10 @@ async def _read(request: httpx2.Request, response: httpx2.Response) -> httpx2.Re
             cause = f"the reply is over {MAX_REPLY_BYTES:,} bytes"
             return _error(request, types.INTERNAL_ERROR, cause)
     status = response.status_code
-    if status == 400 and MCP_SESSION_ID in request.headers and _about_the_session(body):
-        status = 404  # Many servers say 400 where the protocol says 404.
+    if status == 400 and MCP_SESSION_ID in request.headers and _SESSION_GONE.search(body):
+        status = 404
     if status >= 400 and b'"jsonrpc"' not in body:
-        code = _TURNED_AWAY if status < 500 else types.INTERNAL_ERROR
+        code = _TURNED_AWAY if status < 500 and status not in _GAVE_UP else types.INTERNAL_ERROR
         hint = "; check the server's credentials" if status in (401, 403) else ""
         return _error(request, code, f"HTTP {status} {response.reason_phrase}{hint}", status)
     headers = response.headers.copy()
@@ -171,10 +179,6 @@ async def _read(request: httpx2.Request, response: httpx2.Response) -> httpx2.Re
     whole = httpx2.Response(status, headers=headers, content=bytes(body), request=request)
     whole.next_request = response.next_request
     return whole
-
-
-def _about_the_session(body: bytearray) -> bool:
-    return any(phrase in body.lower() for phrase in (b"session id", b"server not initialized"))
 
 
 def _error(request: httpx2.Request, code: int, message: str, status: int = 502) -> httpx2.Response:
