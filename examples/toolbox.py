@@ -1,4 +1,4 @@
-"""A small API of calculators to try toolcrib on: `python examples/toolbox.py` serves it."""
+"""A small API of calculators to try toolcrib on: `uvicorn examples.toolbox:app` serves it."""
 
 import base64
 import calendar
@@ -17,7 +17,6 @@ from datetime import UTC, date, datetime, timedelta
 from typing import Annotated, Any, TypeVar
 from urllib.parse import quote, urlsplit
 
-import uvicorn
 from fastapi import FastAPI, Query
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -294,7 +293,3 @@ def random_uuid() -> uuid.UUID:
 def colour_hue(red: int, green: int, blue: int) -> int:
     """Find the hue, in degrees, of an RGB colour."""
     return round(colorsys.rgb_to_hsv(red, green, blue)[0] * 360)
-
-
-if __name__ == "__main__":
-    uvicorn.run(app, port=8001)
