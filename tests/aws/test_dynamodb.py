@@ -80,10 +80,11 @@ def test_a_transaction_whose_reply_is_lost_is_sent_again_under_its_token(store, 
     def noting(then):
         return lambda r: tokens.append(json.loads(r.body)["ClientRequestToken"]) or then(r)
 
-    network.faults += [noting(lose_the_reply), noting(answer(200, {}))]
+    # boto3 makes the second attempt, and the store the third.
+    network.faults += map(noting, [lose_the_reply, cancelled("ThrottlingError"), answer(200, {})])
     store.write([Delete(part, "k", put.version)])
 
-    assert tokens[0] == tokens[1]
+    assert tokens == [tokens[0]] * 3
     assert store.get(part, "k") is None
 
 

@@ -1,4 +1,4 @@
-"""AwsCloud through the real boto3, against a loopback server in AWS's place."""
+"""Calls to AWS through the real SDKs, against a loopback server in AWS's place."""
 
 import base64
 import json
@@ -9,7 +9,10 @@ import pytest
 from tests.standin.server import Server
 from toolcrib.backends.aws.clients import client
 from toolcrib.backends.aws.cloud import AwsCloud
+from toolcrib.backends.aws.words import OpenSearchWords
 from toolcrib.errors import Invalid, Unavailable
+from toolcrib.lambdas.app import AwsApp
+from toolcrib.settings import AwsSettings
 
 
 @pytest.fixture
@@ -24,6 +27,22 @@ def aws(monkeypatch):
     client.cache_clear()
     yield server
     client.cache_clear()
+    server.stop()
+
+
+@pytest.fixture
+def forgetful():
+    """Answers once on each connection, and drops it only when it is used again."""
+    connection = threading.local()
+
+    def answer(*request):
+        if vars(connection).setdefault("used", False):
+            raise ConnectionResetError
+        connection.used = True
+        return 200, {"content-type": "application/json"}, b'{"hits": {"hits": []}}'
+
+    server = Server(answer)
+    yield server
     server.stop()
 
 
@@ -50,14 +69,40 @@ def test_a_slow_function_is_invoked_once_and_its_outcome_is_unknown(aws):
     assert len(aws.requests) == 1
 
 
-@pytest.mark.parametrize("status", [429, 500])
-def test_a_failed_invocation_is_not_repeated(aws, status):
+@pytest.mark.parametrize(("status", "cause"), [(429, "Cannot invoke"), (500, "outcome is unknown")])
+def test_a_failed_invocation_is_not_repeated(aws, status, cause):
     aws.reply = lambda: (status, {}, b"{}")
 
-    with pytest.raises(Unavailable):
+    with pytest.raises(Unavailable, match=cause):
         AwsCloud().invoke("f", b"{}", 5, {})
 
     assert len(aws.requests) == 1
+
+
+def test_an_invocation_is_not_lost_to_a_connection_that_died_while_idle(forgetful, monkeypatch):
+    monkeypatch.setenv("AWS_ENDPOINT_URL", forgetful.url)
+
+    for _ in range(2):
+        assert AwsCloud().invoke("f", b"{}", 5, {})[1] is False
+
+
+def test_nor_is_a_search(forgetful):
+    words = OpenSearchWords(forgetful.url, "toolcrib")
+
+    for _ in range(2):
+        assert words.search("a1", {"refund": 1}, ["*"], 5) == {}
+
+
+def test_claude_platform_on_aws_gets_a_signed_request_and_no_key(aws, monkeypatch):
+    monkeypatch.setenv("ANTHROPIC_AWS_BASE_URL", aws.url)
+    required = {name: "x" for name, f in AwsSettings.model_fields.items() if f.is_required()}
+    app = AwsApp(AwsSettings(**required, claude_workspace_id="wrkspc_1"))
+
+    app.claude_client().post("/v1/messages", content=b"{}", cast_to=object)
+
+    [(headers, _)] = aws.requests
+    assert "/us-east-1/aws-external-anthropic/aws4_request" in headers["authorization"]
+    assert (headers["anthropic-workspace-id"], headers.get("x-api-key")) == ("wrkspc_1", None)
 
 
 def test_a_fifo_queue_gets_ids_that_it_accepts_whatever_the_thread_is_called(aws):

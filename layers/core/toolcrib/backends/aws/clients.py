@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import lru_cache
+from functools import cache
 from typing import Any
 
 from toolcrib.errors import Unavailable
@@ -15,9 +15,13 @@ MAX_CONNECTIONS = 16
 _making = threading.Lock()
 
 
-@lru_cache(maxsize=64)
-def client(service: str, region: str | None = None, timeout_s: float = 8, attempts: int = 3) -> Any:
+@cache
+def client(service: str, region: str | None = None) -> Any:
     """Return a shared client. boto3's own minute of waiting would outlast API Gateway's 29 s."""
+    return new_client(service, region, timeout_s=8, attempts=3)
+
+
+def new_client(service: str, region: str | None, timeout_s: float, attempts: int) -> Any:
     import boto3
     from botocore.config import Config
 
@@ -26,8 +30,6 @@ def client(service: str, region: str | None = None, timeout_s: float = 8, attemp
         read_timeout=timeout_s,
         retries={"mode": "standard", "total_max_attempts": attempts},
         max_pool_connections=MAX_CONNECTIONS,
-        # A NAT gateway drops a connection that is silent for 350 s.
-        tcp_keepalive=True,
     )
     with _making:
         return boto3.client(service, region_name=region, config=config)  # type: ignore[call-overload]

@@ -5,10 +5,11 @@ import hashlib
 import json
 import re
 from collections.abc import Mapping
+from contextlib import closing
 from functools import lru_cache
 from typing import Any
 
-from toolcrib.backends.aws.clients import client, translated
+from toolcrib.backends.aws.clients import client, new_client, translated
 from toolcrib.errors import Invalid, Unavailable
 
 # SQS's limit for a message, less a kilobyte for its attributes.
@@ -24,21 +25,29 @@ class AwsCloud:
     def invoke(
         self, function: str, payload: bytes, timeout_s: float, context: Mapping[str, str]
     ) -> tuple[bytes, bool]:
-        from botocore.exceptions import HTTPClientError, IncompleteReadError
+        from botocore.exceptions import ClientError, HTTPClientError, IncompleteReadError
 
         # Escaped, the longest name of a user would not fit in Lambda's 3,583 bytes of context.
         text = json.dumps({"custom": dict(context)}, ensure_ascii=False)
         custom = base64.b64encode(text.encode()).decode()
-        with translated(f"invoke {function}"):
-            functions = client("lambda", _region(function), timeout_s, attempts=1)
+        # A client of its own: a kept connection may have died, and this call is never repeated.
+        with (
+            translated(f"invoke {function}"),
+            closing(new_client("lambda", _region(function), timeout_s, attempts=1)) as functions,
+        ):
             try:
                 reply = functions.invoke(
                     FunctionName=function, Payload=payload, ClientContext=custom
                 )
                 return reply["Payload"].read(), "FunctionError" in reply
-            except (HTTPClientError, IncompleteReadError) as exc:
+            except (HTTPClientError, IncompleteReadError, ClientError) as exc:
+                if (
+                    isinstance(exc, ClientError)
+                    and exc.response["ResponseMetadata"]["HTTPStatusCode"] < 500
+                ):
+                    raise
                 raise Unavailable(
-                    f"No answer came from {function} within {timeout_s:g} s. "
+                    f"No answer came from {function}: {exc}. "
                     "It may have run: the outcome is unknown."
                 ) from exc
 

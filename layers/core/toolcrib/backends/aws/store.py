@@ -1,6 +1,7 @@
 """The store in two DynamoDB tables. The catalog has its own, whose stream wakes the indexer."""
 
 import random
+import secrets
 import time
 from collections.abc import Collection, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -27,8 +28,10 @@ _CATALOG = "catalog/"
 _MAX_READS = 100
 # How long to go on trying while other transactions or a partition's throughput are in the way.
 _PATIENCE_S = 15
-# The errors, and the reasons for a cancelled transaction, after which nothing was written.
+# The errors, and the reasons for a cancelled transaction, that pass with time.
 _BUSY = {
+    "RequestLimitExceeded",
+    "TransactionInProgressException",
     "TransactionConflict",
     "TransactionConflictException",
     "ThrottlingError",
@@ -184,6 +187,9 @@ def _call(operation: str, **request: Any) -> Any:
     resent = False
     with translated("use DynamoDB"):
         for _ in _attempts():
+            # Once an attempt may have been applied, only its own token is safe to send again.
+            if operation == "transact_write_items" and not resent:
+                request["ClientRequestToken"] = secrets.token_hex(16)
             try:
                 return getattr(client("dynamodb"), operation)(**request)
             except ClientError as exc:

@@ -128,7 +128,8 @@ class OpenSearchWords:
 
         aws = boto3.Session()
         signer = Urllib3AWSV4SignerAuth(aws.get_credentials(), aws.region_name)
-        return OpenSearch(self._url, http_auth=signer, timeout=_WRITE_TIMEOUT_S, max_retries=0)
+        # One retry, for a connection that died while the function was frozen. None after a timeout.
+        return OpenSearch(self._url, http_auth=signer, timeout=_WRITE_TIMEOUT_S, max_retries=1)
 
     def _index(self, generation: str) -> str:
         return f"{self._prefix}-{generation}"
