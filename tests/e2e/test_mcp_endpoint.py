@@ -20,7 +20,7 @@ from toolcrib.access.caller import LOCAL, Caller
 from toolcrib.api.app import create_api
 from toolcrib.catalog.admit import admit
 from toolcrib.catalog.target import McpServer
-from toolcrib.operations.runs import Approval, approve
+from toolcrib.operations.runs import Approval, approve, cancel
 from toolcrib.sources.mcp import list_tools
 
 pytestmark = pytest.mark.usefixtures("words_only")
@@ -97,12 +97,33 @@ def test_a_key_learns_nothing_of_tools_outside_its_globs(server, upstream, key):
 
 
 def test_a_call_that_needs_approval_runs_only_once_it_has_it(server, upstream, key):
-    _, result = talk(server, key(), calling("crm__count"))
+    key = key()
+    _, result = talk(server, key, calling("crm__count"))
     assert result.is_error
     assert upstream.calls == []
     run_id = re.search(r"run_\w+", result.content[0].text)[0]
-    run = approve(server.app, LOCAL, run_id, Approval(call_id="call", approve=True))
-    assert (run.result.content, upstream.calls) == ("1", ["count"])
+    assert "waits for a person" in talk(server, key, calling(run_id))[1].content[0].text
+
+    approve(server.app, LOCAL, run_id, Approval(call_id="call", approve=True))
+    _, *results = talk(server, key, calling(run_id), calling(run_id))
+    assert [(r.content[0].text, r.is_error) for r in results] == [("1", False)] * 2
+    assert upstream.calls == ["count"]
+    for other in (server.key("other"), server.key("reader", "search")):
+        _, refused = talk(server, other, calling(run_id))
+        assert refused.is_error and re.search("no run|needs the role", refused.content[0].text)
+
+
+def test_a_call_that_was_declined_or_cancelled_says_so(server, upstream, key):
+    key = key()
+    _, *waiting = talk(server, key, calling("crm__count"), calling("crm__count"))
+    declined, cancelled = (re.search(r"run_\w+", each.content[0].text)[0] for each in waiting)
+    approve(server.app, LOCAL, declined, Approval(call_id="call", approve=False))
+    cancel(server.app, LOCAL, cancelled)
+
+    _, *results = talk(server, key, calling(declined), calling(cancelled))
+    for result, cause in zip(results, ["declined", "(?i)cancelled"], strict=True):
+        assert result.is_error and re.search(cause, result.content[0].text)
+    assert upstream.calls == []
 
 
 def test_an_image_reaches_the_client(server, upstream, key):

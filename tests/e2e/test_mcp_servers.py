@@ -10,7 +10,7 @@ import pytest
 
 from tests.standin import call, check_tool, say
 from tests.unit.mcp import workshop
-from toolcrib.access.caller import LOCAL
+from toolcrib.access.caller import LOCAL, Caller
 from toolcrib.agent.run import RunRequest
 from toolcrib.catalog.admit import admit
 from toolcrib.catalog.target import StdioServer
@@ -78,6 +78,17 @@ def test_a_run_searches_calls_and_answers_over_stdio_and_http(
         assert expected in run.text
     assert claude.rejected == []
     assert not [f for f in home.rglob("*") if f.is_file() and TOKEN.encode() in f.read_bytes()]
+
+
+@pytest.mark.parametrize("read_only", [True, False], ids=["direct", "as a run"])
+def test_callers_do_not_share_a_servers_state(app, read_only):
+    target = {"type": "stdio", "command": sys.executable, "args": [workshop.__file__]}
+    tool = {"name": "count", "input_schema": {}, "target": {**target, "tool": "count"}}
+    app.catalog.put([admit(tool | {"read_only": read_only, "requires_approval": False})])
+    one, two = (Caller(name=name, role="agent") for name in ("@one", "@two"))
+
+    replies = [call_tool(app, caller, "count", CallRequest()) for caller in (one, two, one)]
+    assert [reply.content for reply in replies] == ["1", "1", "2"]
 
 
 def test_a_server_is_imported_by_its_address_and_a_key_in_it_stays_out(web, app):

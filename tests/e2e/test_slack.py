@@ -67,8 +67,8 @@ class Bot:
 
 @pytest.fixture
 def slack(shared, monkeypatch):
-    monkeypatch.setenv("TOOLCRIB_SLACK_BOT_TOKEN", TOKEN)
-    monkeypatch.setenv("TOOLCRIB_SLACK_SIGNING_SECRET", SECRET)
+    monkeypatch.setenv("TOOLCRIB_SLACK_BOT_TOKEN", f"{TOKEN}\n")
+    monkeypatch.setenv("TOOLCRIB_SLACK_SIGNING_SECRET", f"{SECRET}\n")
     slack = Slack(shared / "openapi/slack.json.gz")
     yield slack
     slack.stop()
@@ -168,6 +168,7 @@ def test_a_message_that_arrives_again_is_answered_once(bot, slack, claude):
     [
         {"bot_id": "B1"},
         {"user": BOT},
+        {"user": "USLACKBOT"},
         {"type": "message", "channel_type": "im", "subtype": "message_changed"},
         {"type": "message", "channel_type": "channel"},
         {"edited": {"ts": "1.5"}},

@@ -27,10 +27,13 @@ for line in sys.stdin:
         case "tools/list":
             reply = {"result": script["pages"][params.get("cursor", "first")]}
         case "tools/call" if params["name"] != "hang":
+            if "notice" in script:
+                print(json.dumps({"jsonrpc": "2.0", **script["notice"]}))
             pid = {"content": [{"type": "text", "text": str(os.getpid())}]}
             reply = {"result": script.get("result", pid)}
         case _:
             continue
     if script.get("modern") and "result" in reply:
-        reply["result"] |= {"resultType": "complete", "ttlMs": 0, "cacheScope": "private"}
+        defaults = {"resultType": "complete", "ttlMs": 0, "cacheScope": "private"}
+        reply["result"] = defaults | reply["result"]
     print(json.dumps({"jsonrpc": "2.0", "id": request["id"], **reply}), flush=True)

@@ -5,6 +5,7 @@ import json
 import os
 import subprocess
 import sys
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -12,11 +13,13 @@ from pathlib import Path
 import pytest
 from PIL import Image
 
+from tests.servers import eventually
 from tests.standin.blocks import check_block
 from toolcrib.catalog.target import McpServer, StdioServer
 from toolcrib.catalog.tool import Tool
 from toolcrib.errors import ToolcribError
 from toolcrib.targets.call import CallContext
+from toolcrib.targets.mcp.clients import MAX_SESSIONS
 
 from .workshop import NAMES, OverHttp
 
@@ -49,9 +52,9 @@ def is_running(pid):
 
 @pytest.fixture
 def call(app):
-    def call(server, name, arguments=None, **settings):
+    def call(server, name, arguments=None, caller="bot", user="ada", **settings):
         tool = Tool(name="t", input_schema={}, target={**server, "tool": name}, **settings)
-        return app.targets.call(tool, arguments or {}, CallContext("key-1", "ada"))
+        return app.targets.call(tool, arguments or {}, CallContext("key-1", user, caller))
 
     yield call
     app.targets.close()
@@ -107,12 +110,14 @@ def test_a_stdio_server_keeps_its_state_gets_no_key_of_ours_and_ends_with_us(
 def test_a_server_that_ignores_the_end_of_its_input_still_ends_with_the_process():
     stubborn = f"import runpy, time; runpy.run_path({str(HERE / 'scripted.py')!r}); time.sleep(60)"
     program = f"""
-from toolcrib.catalog.target import StdioTarget
+import time
+from toolcrib.catalog.tool import Tool
 from toolcrib.targets.call import CallContext
 from toolcrib.targets.mcp import McpClients
-target = StdioTarget(type="stdio", command={sys.executable!r}, args=["-c", {stubborn!r}, "{{}}"], tool="t")
-print(McpClients(str, print).call(target, {{}}, CallContext("k"), 30, None).content)
-"""  # noqa: E501
+target = dict(type="stdio", command={sys.executable!r}, args=["-c", {stubborn!r}, "{{}}"], tool="t")
+tool = Tool(name="t", input_schema={{}}, target=target)
+print(McpClients(str, print).call(tool, {{}}, CallContext("k"), time.monotonic() + 30).content)
+"""
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, check=True)
     assert not is_running(int(done.stdout))
     assert done.stderr == b""
@@ -141,6 +146,76 @@ def test_a_slow_call_costs_no_state_but_a_stuck_server_is_replaced(call):
     for _ in range(3):
         call(scripted(), "hang", timeout_seconds=0.05)
     assert call(scripted(), "pid").content != first
+
+
+def test_each_caller_and_user_has_a_process_of_its_own(call):
+    owners = [("bot", "ada"), ("bot", "bob"), ("bot", None), ("other", "ada")]
+    pids = [call(scripted(), "pid", None, *owner).content for owner in owners * 2]
+    assert len(set(pids)) == 4 and pids[:4] == pids[4:]
+
+
+def test_each_caller_has_an_http_session_of_its_own(serve, call):
+    server, sessions = serve(legacy=True), []
+    for caller in ("one", "two", "one"):
+        call(at(server), "count", caller=caller)
+        sessions.append(server.requests[-1]["headers"]["mcp-session-id"])
+    assert sessions[0] == sessions[2] != sessions[1]
+
+
+def test_past_the_limit_the_session_idle_longest_ends(call, monkeypatch):
+    monkeypatch.setitem(MAX_SESSIONS, "stdio", 2)
+    pids = {user: int(call(scripted(), "pid", user=user).content) for user in "abac"}
+    eventually(lambda: not is_running(pids["b"]))
+    assert is_running(pids["a"]) and is_running(pids["c"])
+
+
+def test_a_list_that_may_be_cached_is_read_anew(listing, tmp_path):
+    server = {**WORKSHOP, "args": [str(HERE / "scripted.py"), str(file := tmp_path / "script")]}
+    for name in ("old", "new"):
+        page = {"tools": [{"name": name, "inputSchema": {"type": "object"}}], "ttlMs": 600_000}
+        file.write_text(json.dumps({"modern": True, "pages": {"first": page}}))
+        assert listing(server) == [name]
+
+
+def test_a_call_that_asks_for_more_input_is_not_sent_again(serve, call):
+    server = serve()
+    call(at(server), "count")
+    server.requests.clear()
+    asks = {"resultType": "input_required", "requestState": "again"}
+    body = json.dumps({"jsonrpc": "2.0", "id": 3, "result": asks}).encode()
+    server.before = lambda request: (200, {"content-type": "application/json"}, body)
+    assert "asks for more input" in call(at(server), "count").content
+    assert len(server.requests) == 1
+
+
+def test_what_a_server_garbles_is_in_no_result_or_log(call, caplog, monkeypatch):
+    monkeypatch.setenv("TOOLCRIB_SECRET_KEY", TOKEN)
+    notice = {"method": "notifications/message", "params": {"level": "${secret:key}"}}
+    result = call(scripted(notice=notice, result={"content": "x" * 40 + "${secret:key}"}), "t")
+    assert result.is_error and "battery" not in result.content + caplog.text
+
+
+@pytest.mark.parametrize("legacy", [False, True])
+@pytest.mark.parametrize("slow", ["auth", "header"])
+def test_a_call_that_timed_out_waiting_for_a_secret_is_never_sent(
+    app, serve, call, monkeypatch, legacy, slow
+):
+    server, stuck, release = serve(legacy=legacy), [], threading.Event()
+
+    def get(name, fresh=False):
+        if stuck and stuck.pop() == name:
+            release.wait(30)
+        return TOKEN
+
+    monkeypatch.setattr(app.backend.secrets, "get", get)
+    target = at(server, headers={"X-Key": "${secret:header}"})
+    auth = {"type": "bearer", "secret": "auth"}
+    call(target, "count", auth=auth)
+    stuck += [slow, "header"] if slow == "auth" else [slow]
+    assert "timed out" in call(target, "about", auth=auth, timeout_seconds=0.1).content
+    release.set()
+    call(target, "sleep", {"seconds": 0.2}, auth=auth)
+    assert server.calls == ["count", "sleep"]
 
 
 def test_a_rotated_secret_reaches_a_new_process(call, monkeypatch):
@@ -203,8 +278,18 @@ def test_a_session_refused_with_400_is_renewed_too(serve, call):
     assert call(at(server), "count").content == "2"
 
 
+def test_a_tools_own_complaint_about_a_session_repeats_nothing(serve, call):
+    server = serve(legacy=True)
+    call(at(server), "count")
+    server.requests.clear()
+    server.before = lambda request: (400, {}, b"Checkout failed: unknown session id")
+    assert call(at(server), "count").is_error
+    assert len(server.requests) == 1
+
+
 @pytest.mark.parametrize(
-    ("status", "outcome"), [(502, "unknown"), (401, "did not run"), (429, "did not run")]
+    ("status", "outcome"),
+    [(502, "unknown"), (408, "unknown"), (401, "did not run"), (429, "did not run")],
 )
 def test_a_failed_call_is_never_sent_again(serve, call, status, outcome):
     server = serve()

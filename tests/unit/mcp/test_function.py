@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from toolcrib.catalog.target import LambdaTarget
+from toolcrib.catalog.tool import Tool
 from toolcrib.targets.call import CallContext, ToolResult
 from toolcrib.targets.function import invoke
 
@@ -16,9 +16,10 @@ class Function:
         return self.answer
 
 
-def call(function):
-    target = LambdaTarget(type="lambda", function="refund")
-    return invoke(function, target, {"id": 7}, CallContext("key-1", "ada"), 5)
+def call(function, **fields):
+    target = {"type": "lambda", "function": "refund"}
+    tool = Tool(name="refund", input_schema={}, target=target, **fields)
+    return invoke(function, tool, {"id": 7}, CallContext("key-1", "ada", "bot"), 5)
 
 
 @pytest.mark.parametrize(
@@ -40,5 +41,8 @@ def test_the_arguments_are_the_event_and_the_return_value_is_the_result(reply, c
 
 def test_a_functions_error_is_an_error_result_without_its_stack():
     error = {"errorType": "KeyError", "errorMessage": "'id'", "stackTrace": ["/var/task/app.py"]}
-    result = call(Function(json.dumps(error).encode(), failed=True))
-    assert result == ToolResult.error("The function failed: KeyError: 'id'")
+    function = Function(json.dumps(error).encode(), failed=True)
+    assert call(function, read_only=True) == ToolResult.error(
+        "The function failed: KeyError: 'id'."
+    )
+    assert "outcome is unknown" in call(function).content

@@ -19,7 +19,7 @@ class Signer:
     """Stands in for the cloud, and keeps what it was asked to sign."""
 
     def sign(self, method, url, headers, body, **role):
-        self.signed = method, url, body, role
+        self.signed, self.headers = (method, url, body, role), headers
         return {"Authorization": "AWS4-HMAC-SHA256 x", "X-Amz-Security-Token": "session/token+1"}
 
 
@@ -59,10 +59,15 @@ def targets(signer, clock):
 def call(targets, stub):
     """Call a plain HTTP tool on the stub. Keywords are the tool's fields."""
 
-    def call(request="POST /", arguments=None, user=None, **fields):
+    def call(request="POST /", arguments=None, user=None, headers=None, **fields):
         method, path = request.split(" ")
-        target = {"type": "http", "method": method, "url": stub.url + path}
-        tool = Tool(name="tool", input_schema={"type": "object"}, target=target, **fields)
+        target = {
+            "type": "http",
+            "method": method,
+            "url": stub.url + path,
+            "headers": headers or {},
+        }
+        tool = Tool(name="tool", target=target, **{"input_schema": {"type": "object"}} | fields)
         return targets.call(tool, arguments or {}, CallContext("call-1", user))
 
     return call

@@ -126,6 +126,22 @@ def test_a_secret_is_found_however_it_is_escaped(middle, write):
     )
 
 
+@pytest.mark.parametrize(
+    ("secret", "part"),
+    [
+        ("Bearer PLANTED-1234", "PLANTED-1234"),
+        ("me@example.com:PLANTED-1234", "PLANTED-1234"),
+        ("PLANTED0123456789abcdef:X", "PLANTED0123456789abcdef"),
+        ("-----BEGIN-----\r\nPLANTED0123456789\r\n-----END-----", "PLANTED0123456789"),
+    ],
+)
+def test_the_secret_part_of_a_secret_is_found_alone(secret, part):
+    redactor = Redactor()
+    redactor.remember(secret)
+
+    assert redactor.text(f"me@example.com gave {part}") == "me@example.com gave [redacted]"
+
+
 @pytest.mark.parametrize("before", ["", "a", "ab"])
 def test_a_secret_is_found_inside_longer_base64(before):
     redactor = Redactor()
@@ -198,3 +214,14 @@ def test_sigv4_signs_the_request_as_it_is_sent(call, stub, signer):
     assert signer.signed == ("POST", stub.url + seen.target, seen.body, role | service)
     assert seen.headers["Authorization"] == "AWS4-HMAC-SHA256 x"
     assert result.content == "[redacted]"
+
+
+def test_sigv4_signs_amazons_headers_but_not_an_earlier_signature(call, stub, signer):
+    role = {"type": "sigv4", "role_arn": "arn:aws:iam::123456789012:role/t", "region": "eu-west-1"}
+    stub.answer = lambda s: (307, {"Location": "/new"}, "") if s.path == "/" else (200, {}, "ok")
+    call(auth=role, headers={"X-Amz-Target": "Bins.List"})
+
+    assert signer.signed[1].endswith("/new")
+    assert [name for name in signer.headers if name.startswith(("x-amz", "auth"))] == [
+        "x-amz-target"
+    ]

@@ -1,5 +1,7 @@
 import gzip
 import json
+import socket
+import threading
 import time
 from urllib.parse import parse_qsl, unquote
 
@@ -8,6 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pydantic import ValidationError
 
+from tests.servers import eventually
 from toolcrib.catalog.target import HttpTarget
 from toolcrib.targets.download import MAX_DOWNLOAD_BYTES
 
@@ -43,9 +46,18 @@ def test_placeholders_in_the_query_are_filled_or_left_out(call, stub):
     assert stub.seen[0].target == "/find?q=a%26b"
 
 
-def test_an_argument_cannot_replace_a_fixed_parameter(call, stub):
-    assert "fixed" in call("GET /bins?tenant=a", {"tenant": "b"}).content
+@pytest.mark.parametrize("name", ["tenant", "Tenant", "tenant[]", "only", "only[owner][0]"])
+def test_an_argument_cannot_replace_a_fixed_parameter(call, stub, name):
+    assert "fixed" in call("GET /bins?tenant=a&only[owner]=me", {name: "b"}).content
     assert stub.seen == []
+    assert not call("GET /bins?tenant=a&only[owner]=me", {"tenants": 1, "only[size]": 2}).is_error
+
+
+@pytest.mark.parametrize("arguments", [{"_method": "DELETE"}, {"body": {"_method": "DELETE"}}])
+def test_an_argument_cannot_change_the_method_unless_the_tool_has_it(call, stub, arguments):
+    assert "_method" in call("POST /", arguments).content
+    assert stub.seen == []
+    assert not call("POST /", arguments, input_schema={"properties": {"_method": {}}}).is_error
 
 
 @pytest.mark.parametrize(
@@ -102,12 +114,13 @@ def test_calls_share_a_connection_but_no_cookies(call, stub):
     assert "Cookie" not in stub.seen[1].headers
 
 
-@pytest.mark.parametrize("status", [401, 404, 429, 500, 503])
+@pytest.mark.parametrize("status", [401, 404, 408, 429, 500, 503])
 def test_a_failure_is_an_error_with_status_and_body_and_is_not_repeated(call, stub, status):
     stub.reply(status, "no such bin")
     result = call()
 
     assert result.is_error and f"HTTP {status}" in result.content and "no such" in result.content
+    assert ("outcome is unknown" in result.content) == (status in (408, 500, 503))
     assert len(stub.seen) == 1
 
 
@@ -124,24 +137,39 @@ def test_a_broken_connection_leaves_a_write_in_doubt(call, stub, read_only, sent
 def test_a_refused_connection_leaves_no_doubt(call, stub):
     stub.close()
 
-    assert "Nothing was sent" in call().content
+    content = call().content
+    assert stub.url.removeprefix("http://") in content and "Nothing was sent" in content
 
 
 @pytest.mark.parametrize("start", [b"HTTP/1.1 200 OK\r\nX-Slow: ", b"HTTP/1.1 200 OK\r\n\r\n"])
-def test_a_server_that_drips_cannot_hold_a_call(call, stub, start):
-    done = []
-
+def test_a_server_that_drips_holds_neither_a_call_nor_its_thread(call, stub, start):
     def drip(seen):
         yield start
-        while not done:
+        while True:
             time.sleep(0.02)
             yield b"x"
 
+    call()  # The next call takes this one's connection, but not its deadline.
     stub.answer = drip
     result = call(timeout_seconds=0.5)
-    done.append(True)
 
     assert result.is_error and "timed out" in result.content and "unknown" in result.content
+    eventually(calls_have_ended, 10)
+
+
+def test_a_write_that_timed_out_in_the_name_lookup_is_never_sent(call, stub, monkeypatch):
+    look_up, release = socket.getaddrinfo, threading.Event()
+    monkeypatch.setattr(socket, "getaddrinfo", lambda *a: release.wait(30) and look_up(*a))
+
+    assert "timed out" in call(timeout_seconds=0.3).content
+    release.set()
+    eventually(calls_have_ended)
+    call("GET /")
+    assert [seen.method for seen in stub.seen] == ["GET"]
+
+
+def calls_have_ended():
+    return "call tool" not in [thread.name for thread in threading.enumerate()]
 
 
 def test_a_download_stops_at_the_limit_after_decompression(call, stub):
@@ -193,6 +221,12 @@ def test_a_moved_write_does_not_turn_into_a_read_that_succeeds(call, stub):
 
     assert call().is_error
     assert len(stub.seen) == 1
+
+
+def test_a_failure_after_a_redirect_leaves_the_write_in_doubt(call, stub):
+    stub.answer = lambda s: (303, {"Location": "/new"}, "") if s.path == "/" else (404, {}, "")
+
+    assert "HTTP 404 Not Found, after a redirect. Its outcome is unknown" in call().content
 
 
 def test_a_redirect_to_another_origin_is_not_followed(call, stub, other):

@@ -33,6 +33,8 @@ _TIMEOUT_S = 2
 _INSTRUCTIONS = "You answer in a Slack thread. Be brief, and use no tables: Slack cannot show them."
 # The other subtypes are edits, deletions, joins and the like.
 _WRITTEN_BY_A_PERSON = (None, "file_share", "thread_broadcast")
+# It passes for a full member, and repeats what anyone has put in a reminder.
+_SLACKBOT = "USLACKBOT"
 
 
 def routes(app: App) -> APIRouter:
@@ -104,7 +106,7 @@ def _on_event(app: App, envelope: Json, event: Json) -> None:
         return
     # In a shared channel, the envelope's own team can be the outsider's.
     installation = (envelope.get("authorizations") or [envelope])[0]
-    if event["user"] == installation.get("user_id"):
+    if event["user"] in (installation.get("user_id"), _SLACKBOT):
         return
     channel, thread_ts = event["channel"], event.get("thread_ts") or event["ts"]
     place = _Place(app, channel, event.get("thread_ts"), event["user"])

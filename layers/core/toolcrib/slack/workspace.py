@@ -12,7 +12,8 @@ from toolcrib.ports import Secrets
 
 # Errors that trying again cannot mend. A bad token is not one: it may be replaced meanwhile.
 _FINAL = {
-    *("channel_not_found", "is_archived", "not_in_channel", "invalid_blocks"),
+    *("channel_not_found", "is_archived", "not_in_channel", "restricted_action"),
+    *("invalid_blocks", "msg_blocks_too_long", "msg_too_long"),
     *("user_not_found", "user_not_visible"),
 }
 

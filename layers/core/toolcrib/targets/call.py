@@ -1,14 +1,23 @@
 """What goes into a tool call and what comes out."""
 
+import time
 from dataclasses import dataclass
 from urllib.parse import quote
 
 from pydantic import BaseModel, ConfigDict
 
 from toolcrib.catalog.tool import Json, Tool
+from toolcrib.errors import Unavailable
 
 USER_HEADER = "X-Toolcrib-User"
 OUTCOME_UNKNOWN = "Its outcome is unknown: it may have taken effect. Check before you repeat it."
+# A proxy gives these statuses to a request that it has passed on and given up on.
+_GAVE_UP = (408, 499)
+
+
+def turned_away(status: int) -> bool:
+    """Whether an HTTP status says that the request had no effect."""
+    return 400 <= status < 500 and status not in _GAVE_UP
 
 
 def doubt(tool: Tool) -> str:
@@ -22,9 +31,12 @@ class CallContext:
     idempotency_key: str
     # The person behind the message, as the caller named them.
     user: str | None = None
+    # The caller's name. It keeps MCP sessions apart, and is not sent.
+    caller: str = ""
 
     def fields(self) -> dict[str, str]:
-        return {name: value for name, value in vars(self).items() if value}
+        values = {"idempotency_key": self.idempotency_key, "user": self.user}
+        return {name: value for name, value in values.items() if value}
 
     def headers(self) -> dict[str, str]:
         """Return the context as HTTP headers. Percent-encoding keeps any text inside its header."""
@@ -46,3 +58,14 @@ class ToolResult(BaseModel):
     @classmethod
     def error(cls, message: str) -> "ToolResult":
         return cls(content=message, is_error=True)
+
+
+def left_s(deadline: float) -> float:
+    """Nothing may start once the caller has been told that the time is up."""
+    if (left := deadline - time.monotonic()) <= 0:
+        raise Unavailable("The call timed out before it could start. Nothing was sent.")
+    return left
+
+
+def timed_out(tool: Tool) -> ToolResult:
+    return ToolResult.error(f"The call timed out after {tool.timeout_seconds:g} s.{doubt(tool)}")

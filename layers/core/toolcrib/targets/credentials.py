@@ -33,6 +33,8 @@ TOKEN_TIMEOUT_S = 20
 DEFAULT_TOKEN_LIFE_S = 300
 # A token is renewed this long before it ends, so that it does not end on the way.
 TOKEN_MARGIN_S = 60
+# A request that is sent again still has these from the last time.
+_OF_A_SIGNATURE = ("authorization", "x-amz-date", "x-amz-security-token", "x-amz-content-sha256")
 
 
 @dataclass
@@ -95,7 +97,7 @@ class Credentials:
         signed = self._cloud.sign(
             request.method,
             str(request.url),
-            {k: v for k, v in request.headers.items() if k in ("host", "content-type")},
+            {k: v for k, v in request.headers.items() if k not in _OF_A_SIGNATURE},
             request.content,
             role_arn=auth.role_arn,
             service=auth.service,

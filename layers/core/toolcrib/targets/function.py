@@ -3,25 +3,25 @@
 import json
 
 from toolcrib.catalog.target import LambdaTarget
-from toolcrib.catalog.tool import Json
+from toolcrib.catalog.tool import Json, Tool
 from toolcrib.ports import Cloud
-from toolcrib.targets.call import CallContext, ToolResult
+from toolcrib.targets.call import CallContext, ToolResult, doubt
 
 
 def invoke(
-    cloud: Cloud, target: LambdaTarget, arguments: Json, context: CallContext, timeout_s: float
+    cloud: Cloud, tool: Tool, arguments: Json, context: CallContext, timeout_s: float
 ) -> ToolResult:
+    assert isinstance(tool.target, LambdaTarget)
     event = json.dumps(arguments).encode()
-    reply, failed = cloud.invoke(target.function, event, timeout_s, context.fields())
+    reply, failed = cloud.invoke(tool.target.function, event, timeout_s, context.fields())
     text = reply.decode(errors="replace")
     try:
         value = json.loads(text)
     except (ValueError, RecursionError):
         value = text
     if failed:
-        return ToolResult.error(
-            f"The function failed: {_cause(value).strip() or 'no reason given'}"
-        )
+        cause = _cause(value).strip().rstrip(".") or "no reason given"
+        return ToolResult.error(f"The function failed: {cause}.{doubt(tool)}")
     if not isinstance(value, str):
         # Python's runtime escapes all but ASCII, which would cost Claude several tokens a letter.
         value = "" if value is None else json.dumps(value, ensure_ascii=False)

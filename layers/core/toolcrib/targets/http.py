@@ -5,7 +5,7 @@ import httpx2
 from toolcrib.catalog.tool import Tool
 from toolcrib.errors import ToolcribError
 from toolcrib.targets import styles
-from toolcrib.targets.call import ToolResult, doubt
+from toolcrib.targets.call import ToolResult, doubt, timed_out, turned_away
 from toolcrib.targets.content import media_block
 from toolcrib.targets.credentials import Authorize
 from toolcrib.targets.download import MAX_DOWNLOAD_BYTES, Download, download
@@ -40,17 +40,13 @@ def send(
                 authorize(onward, False)
             reply = download(client, onward, deadline)
     except (httpx2.HTTPError, ToolcribError) as exc:
-        cause, host = str(exc).rstrip(".") or type(exc).__name__, request.url.host
+        cause, host = str(exc).rstrip(".") or type(exc).__name__, request.url.netloc.decode()
         if isinstance(exc, _NOT_SENT) and not redirects:
             return ToolResult.error(f"Could not connect to {host} ({cause}). Nothing was sent.")
         if isinstance(exc, httpx2.TimeoutException):
             return timed_out(tool)
         return ToolResult.error(f"The exchange with {host} broke off ({cause}).{doubt(tool)}")
     return _result(tool, reply, redactor, redirected=redirects > 0)
-
-
-def timed_out(tool: Tool) -> ToolResult:
-    return ToolResult.error(f"The call timed out after {tool.timeout_seconds:g} s.{doubt(tool)}")
 
 
 def _renewed(request: httpx2.Request, authorize: Authorize) -> bool:
@@ -99,7 +95,7 @@ def _result(tool: Tool, reply: Download, redactor: Redactor, redirected: bool) -
     if "Retry-After" in response.headers:
         status += f" (Retry-After: {response.headers['Retry-After']})"
     # A server may redirect once it has done a write, and may fail in the middle of one.
-    unsure = redirected or not response.is_client_error
+    unsure = redirected or not turned_away(response.status_code)
     return ToolResult.error(f"{status}.{doubt(tool) if unsure else ''}\n{text or ''}".rstrip())
 
 

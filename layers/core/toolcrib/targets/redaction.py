@@ -6,7 +6,7 @@ import logging
 import re
 import threading
 import weakref
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 from toolcrib.catalog.tool import Json
@@ -24,9 +24,8 @@ _LOGGERS = ("httpx2", "httpcore2.http11", "httpcore2.http2", "httpcore2.connecti
 class Redactor:
     """Remembers each secret that is handed out, and removes it from text. Thread-safe."""
 
-    def __init__(self, known: Iterable[str] = ()) -> None:
+    def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._known = [pattern for secret in known for pattern in _patterns(secret.strip())]
         self._patterns: dict[str, list[re.Pattern[str]]] = {}
         self._log_filter = _LogFilter(self)
         for logger in map(logging.getLogger, _LOGGERS):
@@ -43,7 +42,7 @@ class Redactor:
 
     def text(self, text: str) -> str:
         with self._lock:
-            patterns = set(self._known).union(*self._patterns.values())
+            patterns = {pattern for each in self._patterns.values() for pattern in each}
         # All are found before any is replaced, since one secret may overlap another.
         spans = sorted(match.span() for pattern in patterns for match in pattern.finditer(text))
         kept, at = [], 0
@@ -87,6 +86,8 @@ class _LogFilter(logging.Filter):
 def _patterns(secret: str) -> list[re.Pattern[str]]:
     # "Bearer abc" or "user:abc" may come back without its first part, and a key file by lines.
     parts = {secret, re.sub(r"^(?:[A-Za-z]+ |[^:]*:)(?=.{8})", "", secret)}
+    # Some APIs take the key as the user, with a fixed word for the password.
+    parts |= set(re.findall(r"^[\w-]{20,}(?=:)", secret))
     parts |= {line for line in map(str.strip, secret.splitlines()) if len(line) >= 16}
     forms = {form for part in parts if len(part) >= MIN_SECRET_CHARS for form in _forms(part)}
     return [re.compile("".join(map(_spellings, form))) for form in forms]

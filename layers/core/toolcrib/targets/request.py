@@ -7,7 +7,7 @@ from urllib.parse import parse_qsl, quote, unquote
 import httpx2
 
 from toolcrib.catalog.target import PLACEHOLDER, Body, HttpTarget, Parameter
-from toolcrib.catalog.tool import Json
+from toolcrib.catalog.tool import Json, Tool
 from toolcrib.errors import Invalid
 from toolcrib.targets import styles
 from toolcrib.targets.bodies import encode_body
@@ -28,9 +28,23 @@ _IN_PATH, _IN_QUERY = Parameter(place="path"), Parameter(place="query")
 
 
 def build_request(
-    client: httpx2.Client, target: HttpTarget, arguments: Json, context: CallContext
+    client: httpx2.Client, tool: Tool, arguments: Json, context: CallContext
 ) -> httpx2.Request:
     """Raises Invalid for an argument that cannot be sent."""
+    assert isinstance(tool.target, HttpTarget)
+    # Rails, Laravel and Express take this field of a POST for its method.
+    objects = [arguments, *(value for value in arguments.values() if isinstance(value, dict))]
+    if any("_method" in each for each in objects) and "'_method'" not in str(tool.input_schema):
+        raise Invalid("'_method' is no argument of this tool.")
+    try:
+        return _build(client, tool.target, arguments, context)
+    except (ValueError, httpx2.InvalidURL) as exc:
+        raise Invalid(f"These arguments cannot be sent: {exc}") from None
+
+
+def _build(
+    client: httpx2.Client, target: HttpTarget, arguments: Json, context: CallContext
+) -> httpx2.Request:
     path, _, query = target.url.partition("#")[0].partition("?")
     fixed = {key for key, _ in parse_qsl(query, keep_blank_values=True)}
     used = set(PLACEHOLDER.findall(f"{path}?{query}"))
@@ -57,7 +71,7 @@ def build_request(
             cookies += map("=".join, styles.pairs(name, value, how, _escape_cookie))
         else:
             for key, text in styles.pairs(name, value, how):
-                if unquote(key) in fixed:
+                if any(_clash(unquote(key), other) for other in fixed):
                     raise Invalid(f"{unquote(key)!r} is fixed by the tool and cannot be given.")
                 queries.append(f"{key}={text}")
 
@@ -70,6 +84,12 @@ def build_request(
     query = "&".join(filter(None, queries))
     url = f"{path}?{query}" if query else path
     return client.build_request(target.method, url, headers=headers, content=content)
+
+
+def _clash(key: str, other: str) -> bool:
+    """ASP.NET ignores a name's case, and PHP lets `a[b]` and `a` replace each other."""
+    shorter, longer = sorted((key.lower(), other.lower()), key=len)
+    return f"{longer}[".startswith(f"{shorter}[")
 
 
 def _fill_segment(segment: str, target: HttpTarget, arguments: Json) -> str:

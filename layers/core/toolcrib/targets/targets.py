@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 import threading
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, assert_never
 
@@ -23,8 +23,8 @@ from toolcrib.catalog.target import (
 from toolcrib.catalog.tool import Json, Tool
 from toolcrib.errors import Invalid, ToolcribError
 from toolcrib.ports import Cloud, Secrets
-from toolcrib.targets import http
-from toolcrib.targets.call import CallContext, ToolResult, doubt
+from toolcrib.targets import function, http
+from toolcrib.targets.call import CallContext, ToolResult, doubt, left_s, timed_out
 from toolcrib.targets.credentials import Credentials
 from toolcrib.targets.download import new_client
 from toolcrib.targets.redaction import Redactor
@@ -43,15 +43,10 @@ class Targets:
     """Thread-safe. Nothing that it returns or raises holds a secret."""
 
     def __init__(
-        self,
-        secrets: Secrets,
-        cloud: Cloud,
-        clock: Callable[[], float] = time.time,
-        known: Iterable[str] = (),
+        self, secrets: Secrets, cloud: Cloud, clock: Callable[[], float] = time.time
     ) -> None:
-        """`known` are secrets to redact even if no call has used them."""
         self._cloud = cloud
-        self._redactor = Redactor(known)
+        self._redactor = Redactor()
         self._credentials = Credentials(secrets, cloud, clock, self._redactor, self._http)
         self._lock = threading.Lock()
         self._http_client: httpx2.Client | None = None
@@ -69,7 +64,7 @@ class Targets:
         )
         worker.start()
         worker.join(tool.timeout_seconds + GRACE_S)
-        return self._redactor.result(results[0]) if results else http.timed_out(tool)
+        return self._redactor.result(results[0]) if results else timed_out(tool)
 
     def list_mcp_tools(self, server: McpServer | StdioServer, auth: Auth | None) -> list[Json]:
         try:
@@ -103,22 +98,13 @@ class Targets:
     ) -> ToolResult:
         match tool.target:
             case HttpTarget():
-                # Rails, Laravel and Express take this field of a POST for its method.
-                if "_method" in arguments.keys() - tool.input_schema.get("properties", {}).keys():
-                    raise Invalid("'_method' is no argument of this tool.")
-                try:
-                    request = build_request(self._http(), tool.target, arguments, context)
-                except (ValueError, httpx2.InvalidURL) as exc:
-                    raise Invalid(f"These arguments cannot be sent: {exc}") from None
+                request = build_request(self._http(), tool, arguments, context)
                 authorize = partial(self._credentials.authorize, tool.auth) if tool.auth else None
                 return http.send(self._http(), tool, request, authorize, self._redactor, deadline)
             case McpTarget() | StdioTarget():
-                clients = self._mcp()
-                return clients.call(tool.target, arguments, context, _left_s(deadline), tool.auth)
+                return self._mcp().call(tool, arguments, context, deadline)
             case LambdaTarget():
-                from toolcrib.targets.function import invoke
-
-                return invoke(self._cloud, tool.target, arguments, context, _left_s(deadline))
+                return function.invoke(self._cloud, tool, arguments, context, left_s(deadline))
             case None:
                 raise Invalid(f"The tool {tool.name!r} has no target: its caller runs it.")
             case _:
@@ -137,11 +123,3 @@ class Targets:
                 self._credentials.secret, self._credentials.authorize
             )
             return self._mcp_clients
-
-
-def _left_s(deadline: float) -> float:
-    """Nothing may start once the caller has been told that the time is up."""
-    left_s = deadline - time.monotonic()
-    if left_s <= 0:
-        raise ToolcribError("The call timed out before it could start. Nothing was sent.")
-    return left_s

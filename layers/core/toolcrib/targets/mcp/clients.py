@@ -1,32 +1,39 @@
-"""One session for each server, kept between calls, because a server may hold state in it."""
+"""The open sessions. A server may hold state in one, so no two users share one."""
 
 import asyncio
 import atexit
 import logging
 import threading
-from collections.abc import Awaitable, Callable
+import time
+from collections.abc import Callable, Coroutine
 from concurrent.futures import CancelledError
 from functools import partial
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import httpx2
 from mcp import InputRequiredRoundsExceededError, MCPError
+from mcp.client import session as sdk_session
 from mcp.shared.exceptions import SessionNotFoundError
 from mcp_types import INVALID_PARAMS
 from pydantic import ValidationError
 
 from toolcrib.catalog.target import Auth, McpServer, McpTarget, StdioServer, StdioTarget
-from toolcrib.catalog.tool import Json
+from toolcrib.catalog.tool import Json, Tool
 from toolcrib.errors import Unavailable
-from toolcrib.targets.call import OUTCOME_UNKNOWN, CallContext, ToolResult
+from toolcrib.targets.call import OUTCOME_UNKNOWN, CallContext, ToolResult, doubt, timed_out
 from toolcrib.targets.mcp.results import to_result
 from toolcrib.targets.mcp.session import START_TIMEOUT_S, Session, cause_of
 from toolcrib.targets.mcp.transports import NOT_RUN, Server, with_secrets
 
 T = TypeVar("T")
+_Owner = tuple[str, str | None]
 
 # The SDK logs a server's raw output, which may hold secrets.
 logging.getLogger("mcp.client").setLevel(logging.CRITICAL)
+logging.getLogger("client").addFilter(lambda record: record.pathname != sdk_session.__file__)
+
+# For each server. Past it, the session that has been idle longest ends.
+MAX_SESSIONS = {"stdio": 16, "mcp": 128}
 
 
 class McpClients:
@@ -39,7 +46,8 @@ class McpClients:
     ) -> None:
         self._secret = secret
         self._authorize = authorize
-        self._current: dict[str, Session] = {}
+        # By server, and then by caller and user in the order of their last call.
+        self._current: dict[str, dict[_Owner, Session]] = {}
         self._open: set[Session] = set()
         self._closed = False
         self._closing = threading.Lock()
@@ -49,37 +57,61 @@ class McpClients:
         atexit.register(self.close)
 
     def call(
-        self,
-        target: McpTarget | StdioTarget,
-        arguments: Json,
-        context: CallContext,
-        timeout_s: float,
-        auth: Auth | None,
+        self, tool: Tool, arguments: Json, context: CallContext, deadline: float
     ) -> ToolResult:
+        """`deadline` is on the monotonic clock."""
+        target = tool.target
+        assert isinstance(target, McpTarget | StdioTarget)
+        kind = McpServer if isinstance(target, McpTarget) else StdioServer
+        server = kind.model_validate(target.model_dump(exclude={"tool"}))
+        key = server.model_dump_json() + (tool.auth.model_dump_json() if tool.auth else "")
+        server = with_secrets(server, self._secret)
         meta = {f"toolcrib/{name}": value for name, value in context.fields().items()}
 
-        async def call(session: Session) -> ToolResult:
-            return to_result(await session.call_tool(target.tool, arguments, meta))
+        async def attempt() -> Json:
+            session = self._session(key, (context.caller, context.user), server, tool.auth)
+            async with session.in_use(deadline, show_output=False):
+                return await session.call_tool(target.tool, arguments, meta)
+
+        async def call() -> Json:
+            try:
+                return await attempt()
+            except SessionNotFoundError:
+                # The server turned the request away unread, so this repeats nothing.
+                return await attempt()
 
         try:
-            return self._run(target, auth, timeout_s, call)
+            return to_result(self._run(call, deadline))
         except TimeoutError:
-            raise Unavailable(f"No answer within {timeout_s:.3g} s. {OUTCOME_UNKNOWN}") from None
+            return timed_out(tool)
         except InputRequiredRoundsExceededError:
-            failure = "The tool asks for more input, which nobody is here to give."
-            raise Unavailable(f"{failure} {OUTCOME_UNKNOWN}") from None
+            cause = "The tool asks for more input, which nobody is here to give."
+            return ToolResult.error(cause + doubt(tool))
         except (MCPError, ValidationError) as exc:
-            code, outcome = getattr(exc, "code", None), OUTCOME_UNKNOWN
+            code, outcome = getattr(exc, "code", None), doubt(tool)
             if code in NOT_RUN or isinstance(exc, SessionNotFoundError):
-                outcome = "The call did not run."
+                outcome = " The call did not run."
             elif code == INVALID_PARAMS:
                 outcome = ""  # Mostly bad arguments, but some servers say it of their own output.
-            raise Unavailable(f"MCP error: {cause_of(exc)}. {outcome}".strip()) from None
+            return ToolResult.error(f"MCP error: {cause_of(exc)}.{outcome}")
 
     def list_tools(self, server: Server, auth: Auth | None) -> list[Json]:
         """Return the entries of every page of `tools/list`, as the server sent them."""
+        server = with_secrets(server, self._secret)
+        deadline = time.monotonic() + START_TIMEOUT_S
+
+        async def listing() -> list[Json]:
+            # In a session of its own, since calls can change what a server lists in theirs.
+            session = self._start(server, auth)
+            try:
+                async with session.in_use(deadline, show_output=True):
+                    return await session.list_tools()
+            finally:
+                session.end()
+                await session.task
+
         try:
-            return self._run(server, auth, START_TIMEOUT_S, Session.list_tools, show_output=True)
+            return self._run(listing, deadline)
         except TimeoutError:
             cause = f"no answer within {START_TIMEOUT_S} s"
         except (MCPError, ValidationError) as exc:
@@ -98,51 +130,33 @@ class McpClients:
         self._thread.join()
         self._loop.close()
 
-    def _run(
-        self,
-        server: Server,
-        auth: Auth | None,
-        timeout_s: float,
-        work: Callable[[Session], Awaitable[T]],
-        show_output: bool = False,
-    ) -> T:
-        kind = McpServer if isinstance(server, McpServer) else StdioServer
-        server = kind.model_validate(server.model_dump(exclude={"tool"}))
-        key = server.model_dump_json() + (auth.model_dump_json() if auth else "")
-        resolved = with_secrets(server, self._secret)
-
-        async def attempt(deadline: float) -> T:
-            session = self._session(key, resolved, auth)
-            async with session.in_use(deadline, show_output):
-                return await work(session)
-
-        async def run() -> T:
-            deadline = self._loop.time() + timeout_s
-            try:
-                return await attempt(deadline)
-            except SessionNotFoundError:
-                # The server turned the request away unread, so this repeats nothing.
-                return await attempt(deadline)
-
+    def _run(self, work: Callable[[], Coroutine[Any, Any, T]], deadline: float) -> T:
         with self._closing:
             if self._closed:
                 raise Unavailable("toolcrib is shutting down. The call did not run.")
-            future = asyncio.run_coroutine_threadsafe(run(), self._loop)
+            future = asyncio.run_coroutine_threadsafe(work(), self._loop)
         try:
             # Telling a stuck server of the cancellation may outlast the deadline.
-            return future.result(timeout_s + 0.5)
+            return future.result(max(deadline - time.monotonic(), 0) + 0.5)
         except CancelledError:
             raise Unavailable(f"toolcrib is shutting down. {OUTCOME_UNKNOWN}") from None
 
-    def _session(self, key: str, server: Server, auth: Auth | None) -> Session:
-        session = self._current.get(key)
+    def _session(self, key: str, owner: _Owner, server: Server, auth: Auth | None) -> Session:
+        sessions = self._current.setdefault(key, {})
+        session = sessions.pop(owner, None)
         if session and session.server != server:
             session.retire()  # A secret has been rotated.
         if session is None or session.retired:
-            authorize = partial(self._authorize, auth) if auth else None
-            session = self._current[key] = Session(server, authorize)
-            self._open.add(session)
-            session.task.add_done_callback(lambda _: self._open.discard(session))
+            session = self._start(server, auth)
+        sessions[owner] = session
+        if len(sessions) > MAX_SESSIONS[server.type]:
+            sessions.pop(next(iter(sessions))).retire()
+        return session
+
+    def _start(self, server: Server, auth: Auth | None) -> Session:
+        session = Session(server, partial(self._authorize, auth) if auth else None)
+        self._open.add(session)
+        session.task.add_done_callback(lambda _: self._open.discard(session))
         return session
 
     async def _end_all(self) -> None:

@@ -17,8 +17,9 @@ from pydantic import ValidationError
 from toolcrib.catalog.target import McpServer
 from toolcrib.catalog.tool import Json
 from toolcrib.errors import TooLarge, Unavailable, explain
+from toolcrib.targets.call import left_s
 from toolcrib.targets.credentials import Authorize
-from toolcrib.targets.mcp.transports import Server, over_http, over_stdio
+from toolcrib.targets.mcp.transports import Server, call_deadline, over_http, over_stdio
 
 # `npx` and `uvx` download a server when it first starts.
 START_TIMEOUT_S = 120
@@ -62,7 +63,8 @@ class Session:
         self._users += 1
         try:
             await self._connected(deadline, show_output)
-            async with asyncio.timeout_at(deadline):
+            call_deadline.set(deadline)
+            async with asyncio.timeout(left_s(deadline)):
                 yield
             self._timeouts = 0
         except TimeoutError:
@@ -139,6 +141,7 @@ class Session:
             transport,
             mode=mode,
             validate_tool_results=False,
+            cache=None,
             middleware=[_take_listing],
             # Or the SDK sends a call again and again for as long as the server asks.
             input_required_max_rounds=0,

@@ -7,6 +7,7 @@ import threading
 from collections import deque
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
+from contextvars import ContextVar
 from typing import Any
 from urllib.parse import quote
 
@@ -18,6 +19,7 @@ from mcp.client.streamable_http import LAST_EVENT_ID, MCP_SESSION_ID, streamable
 
 from toolcrib.catalog.target import SECRET_REFERENCE, McpServer, StdioServer
 from toolcrib.errors import Invalid, ToolcribError, Unavailable
+from toolcrib.targets.call import turned_away
 from toolcrib.targets.credentials import Authorize
 from toolcrib.targets.download import POOL
 from toolcrib.targets.mcp.results import MAX_REPLY_BYTES
@@ -36,8 +38,9 @@ _MAX_OUTPUT_LINE_BYTES = 1000
 # How common servers refuse an old session with 400, where the protocol says 404. The call is then
 # sent again, so a tool's own complaint about some session must not match.
 _SESSION_GONE = re.compile(rb"(?i)no valid session id|server not initialized|\Ainvalid session id")
-# A proxy says these of a request that it has passed on and given up on.
-_GAVE_UP = (408, 499)
+
+# The SDK hands a caller's context on to the task that posts its request.
+call_deadline: ContextVar[float | None] = ContextVar("call_deadline", default=None)
 
 
 def with_secrets(server: Server, secret: Callable[[str], str]) -> Server:
@@ -130,6 +133,15 @@ class _Http(httpx2.AsyncClient):
         if request.method == "GET" and LAST_EVENT_ID not in request.headers:
             # The optional stream of notifications: nothing here listens, and Lambda freezes.
             return httpx2.Response(405, request=request)
+        # With older servers the SDK goes on posting a call that has timed out. It could land late.
+        is_call = b'"tools/call"' in await request.aread()
+        try:
+            async with asyncio.timeout_at(call_deadline.get() if is_call else None):
+                return await self._exchange(request, options)
+        except TimeoutError:
+            return _error(request, types.INTERNAL_ERROR, "no answer came in time")
+
+    async def _exchange(self, request: httpx2.Request, options: dict[str, Any]) -> httpx2.Response:
         try:
             response = await self._authorized(request, False, options)
             if response.status_code == 401 and self._authorize:
@@ -151,7 +163,6 @@ class _Http(httpx2.AsyncClient):
         self, request: httpx2.Request, fresh: bool, options: dict[str, Any]
     ) -> httpx2.Response:
         if self._authorize:
-            await request.aread()
             if request.method == "DELETE":
                 # Sent at exit too, when Python starts no more threads.
                 self._authorize(request, fresh)
@@ -171,7 +182,7 @@ async def _read(request: httpx2.Request, response: httpx2.Response) -> httpx2.Re
     if status == 400 and MCP_SESSION_ID in request.headers and _SESSION_GONE.search(body):
         status = 404
     if status >= 400 and b'"jsonrpc"' not in body:
-        code = _TURNED_AWAY if status < 500 and status not in _GAVE_UP else types.INTERNAL_ERROR
+        code = _TURNED_AWAY if turned_away(status) else types.INTERNAL_ERROR
         hint = "; check the server's credentials" if status in (401, 403) else ""
         return _error(request, code, f"HTTP {status} {response.reason_phrase}{hint}", status)
     headers = response.headers.copy()
