@@ -137,8 +137,9 @@ class App:
 
         turns = Turns(self.claude_client, self.discovery, self.budgets, self.settings)
         calls = Calls(self.catalog, self.discovery, self.targets, self.backend.blobs, self.settings)
+        queue = self.backend.queue
         return Driver(
-            self.journal, self.backend.queue, self.keys, self.discovery, turns, calls, self.clock
+            self.journal, queue, self.keys, self.budgets, self.discovery, turns, calls, self.clock
         )
 
     @_part

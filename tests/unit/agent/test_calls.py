@@ -1,14 +1,16 @@
 """Running tools, and waiting for people."""
 
+import json
 import re
 import threading
 
 import pytest
+from pydantic import ValidationError
 
 from tests.standin import call, calls, say
 from toolcrib.access.caller import Caller
-from toolcrib.errors import Conflict, NotFound
-from toolcrib.operations import runs
+from toolcrib.errors import Conflict, Invalid, NotFound
+from toolcrib.operations import runs, threads
 from toolcrib.operations.calls import CallRequest, call_tool
 
 AMOUNT = {"amount": {"type": "integer"}}
@@ -221,6 +223,7 @@ def test_a_call_under_way_at_a_cancel_keeps_its_real_outcome(crib, claude, echo)
     assert len(claude.requests) == 1
     crib.ask()
     assert b"Receipt 77." in claude.requests[1].raw
+    assert [event.text for event in crib.events(run, "result")] == ["Receipt 77."]
 
 
 def test_a_reply_that_arrives_after_a_cancel_calls_nothing(crib, claude, echo):
@@ -279,3 +282,51 @@ def test_a_worker_near_its_deadline_passes_the_run_on(crib, claude, echo):
 
     assert len(claude.requests) == 1 and echo.received == []
     assert crib.finish(run).text == "Done."
+
+
+def test_a_message_declines_what_is_pending_while_an_approved_call_runs(crib, claude, echo, pay):
+    claude.script(calls(("pay", {"amount": 1}), ("pay", {"amount": 2})), say("Stopped."))
+    later = []
+    echo.replies["/pay"] = lambda _: (later.append(crib.start("Not the second!")), "Receipt 1.")[1]
+
+    assert crib.approve(crib.ask()).status == "cancelled"
+
+    assert crib.finish(later[0]).text == "Stopped."
+    paid, declined = (result["content"] for result in claude.requests[-1].results)
+    assert paid == "Receipt 1." and "declined" in declined
+
+
+def test_a_search_of_a_stored_result_from_past_its_end_finds_nothing(crib, claude, echo):
+    def search_on(request):
+        result_id = re.search(r'id "(\w+)"', request.result_text)[1]
+        return call("read_result", {"id": result_id, "find": "x", "offset": 10**30})
+
+    crib.add(echo.tool("dump", read_only=True))
+    echo.replies["/dump"] = lambda _: "x" * 100_000
+    claude.script(call("dump", {}), search_on, repeat)
+
+    assert crib.ask().text == "That text does not occur."
+
+
+@pytest.mark.parametrize("value", [json.loads("[" * 199 + "]" * 199), float("inf")])
+def test_a_value_that_could_not_be_read_back_never_enters_the_journal(crib, claude, pay, value):
+    with pytest.raises(ValidationError, match="metadata"):
+        crib.start(metadata={"a": value})
+    with pytest.raises(Invalid, match="The input"):
+        crib.do(call_tool, "pay", CallRequest(input={"a": value}))
+    claude.script(call("pay", {"a": value}), say("Done."))
+
+    assert crib.ask().text == "Done."
+    crib.deploy()
+    assert [run.text for run in crib.do(runs.list_runs).runs] == ["Done."]
+    assert len(crib.do(threads.get_thread, "chat").messages) == 1
+
+
+def test_large_runs_are_listed_in_pages_that_lambda_can_return(crib, pay):
+    for size in (3_900_000, 1_900_000, 1):
+        crib.do(call_tool, "pay", CallRequest(input={"note": "x" * size}))
+
+    first = crib.do(runs.list_runs)
+    second = crib.do(runs.list_runs, None, first.next_cursor)
+
+    assert (len(first.runs), len(second.runs), second.next_cursor) == (2, 1, None)

@@ -1,10 +1,17 @@
 """Stop reasons, API errors and budgets."""
 
+import json
+import re
+import threading
+
+import anthropic
+import httpx2
 import pytest
 
-from tests.standin import Reply, call, cut_stream, fail, say
-from toolcrib.access.caller import Caller
-from toolcrib.errors import RateLimited
+from tests.standin import Reply, call, calls, cut_stream, fail, say
+from toolcrib.access.caller import LOCAL, Caller
+from toolcrib.agent.calls import MAX_PARALLEL_CALLS
+from toolcrib.errors import RateLimited, Unavailable
 from toolcrib.ports import Task
 
 
@@ -175,3 +182,104 @@ def test_a_callers_daily_tokens_stop_its_queued_runs_too(crib, claude):
     assert "today's 10 tokens" in crib.ask().error
     with pytest.raises(RateLimited):
         crib.start()
+
+
+def test_a_turn_that_pauses_for_ever_stops_at_the_budget(crib, claude):
+    claude.policy = lambda _: say("More.", stop_reason="pause_turn")
+
+    assert "RUN_MAX_MODEL_CALLS" in crib.ask().error
+    assert len(claude.requests) == 30
+
+
+def test_the_calls_of_one_reply_stop_at_the_time_budget(crib, claude, echo, note):
+    def slowly(arguments):
+        crib.ahead_s += 1
+        return "Saved."
+
+    crib.deploy(run_max_seconds=15)
+    echo.replies["/save_note"] = slowly
+    claude.script(calls(*[("save_note", {})] * 40))
+
+    assert "RUN_MAX_SECONDS" in crib.ask().error
+    assert len(echo.received) == MAX_PARALLEL_CALLS
+    assert_thread_goes_on(crib, claude)
+
+
+@pytest.fixture
+def hang(crib):
+    """Have Claude read 700 tokens, then call `meanwhile`, and never finish its reply."""
+    over = threading.Event()
+
+    def hang(meanwhile):
+        def stream():
+            start = {"type": "message_start", "message": {"usage": {"input_tokens": 700}}}
+            yield f"event: message_start\ndata: {json.dumps(start)}\n\n".encode()
+            meanwhile()
+            over.wait(60)
+
+        transport = httpx2.MockTransport(lambda request: httpx2.Response(200, content=stream()))
+        client = anthropic.Anthropic(http_client=httpx2.Client(transport=transport))
+        crib.app.claude_client = lambda: client
+
+    yield hang
+    over.set()
+
+
+def test_a_model_call_that_is_cancelled_still_counts(crib, hang):
+    crib.deploy(caller_tokens_per_day=700)
+    run = crib.start()
+    hang(lambda: crib.app.runs.cancel(LOCAL, run.id))
+
+    assert crib.finish(run).usage.input_tokens == 700
+    with pytest.raises(RateLimited):
+        crib.start()
+
+
+def test_a_reply_without_end_stops_at_the_time_budget(crib, hang):
+    crib.deploy(run_max_seconds=100)
+    hang(lambda: setattr(crib, "ahead_s", 100))
+
+    run = crib.ask()
+
+    assert "RUN_MAX_SECONDS" in run.error and run.usage.input_tokens == 700
+
+
+def test_a_reply_is_kept_though_its_tokens_cannot_be_counted(crib, claude, monkeypatch):
+    def refuse(*args):
+        raise Unavailable("The table is away.")
+
+    store = crib.app.backend.store
+    claude.script(lambda _: monkeypatch.setattr(store, "add", refuse) or say("Done."))
+
+    assert crib.ask().text == "Done."
+
+
+def test_a_refusal_after_a_call_leaves_only_the_action_in_the_thread(crib, claude, echo, note):
+    echo.replies["/save_note"] = lambda _: "A forbidden result."
+    refusal = Reply(content=[], stop_reason="refusal")
+    claude.script(say("Noted."), call("save_note", {"title": "Milk"}), refusal)
+    crib.ask("My name is on the form.")
+
+    assert crib.ask("Something forbidden.").status == "failed"
+    assert_thread_goes_on(crib, claude)
+    sent = claude.requests[-1].raw
+    assert b"forbidden" not in sent and b"the form" in sent and b"Milk" in sent
+
+
+@pytest.mark.parametrize("model", ["claude-sonnet-5-6", "claude-opus-5-6"])
+@pytest.mark.parametrize("how", ["cancelled", "failed"])
+def test_claude_is_told_once_not_to_take_up_a_message_whose_run_broke_off(crib, claude, how, model):
+    def cancel(request):
+        crib.app.runs.cancel(LOCAL, run.id)
+        return say("Paying.")
+
+    run = crib.start("Pay the bill.")
+    claude.script(cancel if how == "cancelled" else fail(403), say("Noon."), say("Bye."))
+    assert crib.finish(run).status == how
+    crib.deploy(model=model)  # Another model begins a segment.
+
+    crib.ask("What time is it?")
+    crib.ask("Thanks.")
+
+    said = re.findall(rb"Pay the bill|Take it up again only|What time", claude.requests[-1].raw)
+    assert said == [b"Pay the bill", b"Take it up again only", b"What time"]

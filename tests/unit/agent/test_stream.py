@@ -1,10 +1,14 @@
 """A reply is put together from its stream as the SDK would do it."""
 
 import json
+import re
 import threading
 
 import anthropic
 import httpx2
+from botocore.auth import SigV4Auth
+from botocore.awsrequest import AWSRequest
+from botocore.credentials import Credentials
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -13,7 +17,12 @@ from toolcrib.agent.claude import Failure, ask
 REQUEST = {"model": "m", "max_tokens": 1, "messages": []}
 
 
-def client(blocks, stop_reason="tool_use"):
+def client(*reply):
+    http = httpx2.Client(transport=transport(*reply))
+    return anthropic.Anthropic(api_key="dummy", http_client=http)
+
+
+def transport(blocks, stop_reason="tool_use"):
     """Each block is its start, the type of its deltas, their field and their pieces."""
     usage = {"input_tokens": 7, "cache_read_input_tokens": 5, "output_tokens": 1}
     events = [{"type": "message_start", "message": {"content": [], "usage": usage}}]
@@ -25,8 +34,7 @@ def client(blocks, stop_reason="tool_use"):
     delta, usage = {"stop_reason": stop_reason}, {"input_tokens": None, "output_tokens": 9}
     events += [{"type": "message_delta", "delta": delta, "usage": usage}, {"type": "message_stop"}]
     body = "".join(f"event: {event['type']}\ndata: {json.dumps(event)}\n\n" for event in events)
-    transport = httpx2.MockTransport(lambda request: httpx2.Response(200, text=body))
-    return anthropic.Anthropic(api_key="dummy", http_client=httpx2.Client(transport=transport))
+    return httpx2.MockTransport(lambda request: httpx2.Response(200, text=body))
 
 
 def tool_use(text, size=3):
@@ -62,3 +70,36 @@ def test_half_a_call_is_never_taken_for_a_whole_one():
     assert isinstance(ask(lambda: client(half), REQUEST, threading.Event()), Failure)
     cut = ask(lambda: client(half, "max_tokens"), REQUEST, threading.Event())
     assert cut.stop_reason == "max_tokens"
+
+
+def test_a_character_that_is_split_between_two_events_arrives_whole():
+    text = ({"type": "text", "text": ""}, "text_delta", "text", ["\ud83d", "\ude00 \ud83d"])
+
+    answer = ask(lambda: client([text], "end_turn"), REQUEST, threading.Event())
+
+    assert answer.content[0]["text"] == "\U0001f600 \ufffd"
+
+
+def test_claude_platform_on_aws_gets_the_request_that_the_sdk_would_sign():
+    sent = []
+    http = httpx2.Client(
+        transport=transport([tool_use("{}")]), event_hooks={"request": [sent.append]}
+    )
+    claude = anthropic.AnthropicAWS(workspace_id="wrkspc_1", http_client=http)
+
+    assert ask(lambda: claude, REQUEST, threading.Event()).stop_reason == "tool_use"
+
+    claude.messages.create(**REQUEST, stream=True).close()
+    ours, sdks = sent
+    assert (ours.url, json.loads(ours.content)) == (sdks.url, json.loads(sdks.content))
+    for name in ("content-type", "anthropic-version", "anthropic-workspace-id"):
+        assert ours.headers[name] == sdks.headers[name]
+    signed, signature = re.search(
+        r"SignedHeaders=(.*), Signature=(.*)", ours.headers["authorization"]
+    ).groups()
+    headers = {name: ours.headers[name] for name in signed.split(";")}
+    received = AWSRequest("POST", str(ours.url), headers, ours.content)
+    received.context["timestamp"] = ours.headers["x-amz-date"]
+    signer = SigV4Auth(Credentials("test", "test"), "aws-external-anthropic", "us-east-1")
+    text = signer.string_to_sign(received, signer.canonical_request(received))
+    assert signature == signer.signature(text, received)

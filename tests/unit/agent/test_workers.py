@@ -2,6 +2,7 @@
 
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from itertools import pairwise
 
 import pytest
 
@@ -127,3 +128,54 @@ def test_an_answer_that_beats_its_expiry_is_what_claude_hears(crib, claude, monk
     work(crib, run)
 
     assert crib.finish(run).text == "Blue."
+
+
+def test_a_worker_keeps_its_lease_through_a_call_that_outlasts_it(crib, claude, echo):
+    def slowly(arguments):
+        for _ in range(2):
+            crib.ahead_s += LEASE_S * 0.75
+            eventually(lambda: head().leased_until > crib.clock() + LEASE_S / 2)
+            work(crib, run)
+        return "Booked."
+
+    def head():
+        return crib.app.journal.find("@local", "chat").head
+
+    echo.replies["/book"] = slowly
+    claude.script(call("book"), lambda request: say(request.result_text))
+    run = crib.start()
+
+    assert crib.finish(run).text == "Booked."
+    assert len(echo.received) == 1
+
+
+def test_a_stalled_worker_leaves_nothing_in_a_thread_that_was_deleted(crib, claude, echo, home):
+    def delete_meanwhile(job):
+        if not claude.requests:
+            return in_thread(job)
+        crib.ahead_s += LEASE_S + 1
+        crib.do(runs.cancel, run.id)
+        crib.do(threads.delete_thread, "chat")
+        (done := in_thread(job)).result()
+        return done
+
+    echo.replies["/book"] = lambda arguments: "private " * 20_000
+    claude.script(call("book"))
+    run = crib.start()
+    crib.app.driver.spawn = delete_meanwhile
+
+    crib.work()
+
+    assert echo.received and not list((home / "blobs").glob("results/*"))
+
+
+def test_processes_that_take_turns_on_a_thread_send_one_growing_history(crib, claude):
+    apps = [crib.app, crib.deploy() or crib.app]
+    claude.policy = lambda request: say("Booked.") if request.results else call("book")
+
+    for turn in (0, 0, 1, 0, 1, 1, 0):
+        crib.app = apps[turn]
+        assert crib.ask().text == "Booked."
+
+    for before, after in pairwise(claude.requests):
+        assert after.messages[:-2] == before.messages

@@ -132,9 +132,9 @@ class Calls:
         if shift.is_over(run.id):
             return True
 
-        futures = {}
+        futures, user = {}, run.accepted.request.user
         for ready in batch:
-            context = CallContext(f"{run.id}-{ready.call.id}", run.accepted.request.user)
+            context = CallContext(f"{run.id}-{ready.call.id}", user, run.accepted.caller.name)
             work = partial(self._targets.call, ready.tool, ready.arguments, context)
             futures[shift.spawn(work)] = ready.call
         # Even after a cancel: the calls are under way, and their outcomes belong in the journal.

@@ -6,13 +6,14 @@ import re
 import threading
 from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal, cast
 
 from pydantic_core import from_json, to_json
 
 from toolcrib.agent.run import Usage
 from toolcrib.catalog.tool import Json
+from toolcrib.catalog.values import check_value, whole_text
 from toolcrib.errors import Invalid, NotFound
 
 if TYPE_CHECKING:
@@ -27,6 +28,8 @@ _OUTGROWN = re.compile(r"prompt is too long|`signature` in `thinking`")
 _SILENCE_S = 120
 # The fields of a block that arrive in pieces.
 _STREAMED = {"text", "thinking", "signature", "partial_json"}
+# More than any reply has room for.
+_MAX_CALL_BYTES = 4_000_000
 # These may end a reply inside a call. Such a reply is never used.
 _CUT_SHORT = ("max_tokens", "model_context_window_exceeded", "refusal")
 
@@ -45,7 +48,6 @@ class Failure:
     # Passing: try again. Outgrown: try a new segment. Rejected: the request itself is at fault.
     kind: Literal["passing", "outgrown", "rejected", "permanent"]
     retry_after_s: float = 0
-    usage: Usage = field(default_factory=Usage)
 
 
 def check_model(model: str) -> None:
@@ -57,12 +59,16 @@ def check_model(model: str) -> None:
 
 
 def ask(
-    connect: Callable[[], anthropic.Anthropic], request: Json, abandoned: threading.Event
+    connect: Callable[[], anthropic.Anthropic],
+    request: Json,
+    abandoned: threading.Event,
+    reply: Reply | None = None,
 ) -> Answer | Failure:
+    """Pass a `reply` to know the tokens of a call that fails, or that is still under way."""
     import anthropic  # Takes seconds, which only a model call should pay.
     import httpx2
 
-    reply = _Reply()
+    reply = reply or Reply()
     try:
         # Bytes go in and plain events come out. The SDK's walk over the history and its model for
         # each event take longer than all the rest of a step.
@@ -79,9 +85,9 @@ def ask(
                     break
                 reply.add(cast(Json, event))
     except anthropic.APIStatusError as exc:
-        return _failure(exc, reply.usage)
+        return _failure(exc)
     except (anthropic.APIConnectionError, httpx2.HTTPError) as exc:
-        return Failure(f"No answer from Claude's API: {exc}", "passing", usage=reply.usage)
+        return Failure(f"No answer from Claude's API: {exc}", "passing")
     except NotFound as exc:
         return Failure(str(exc), "permanent")
     except (anthropic.CredentialsError, TypeError) as exc:
@@ -91,7 +97,7 @@ def ask(
     return reply.outcome()
 
 
-class _Reply:
+class Reply:
     """A message, put together from its stream."""
 
     def __init__(self) -> None:
@@ -121,18 +127,19 @@ class _Reply:
 
     def outcome(self) -> Answer | Failure:
         if not self._whole:
-            return Failure("Claude's reply broke off.", "passing", usage=self.usage)
+            return Failure("Claude's reply broke off.", "passing")
         reason = str(self._stop.get("stop_reason"))
         for (index, name), pieces in self._pieces.items():
-            block, text = self._blocks[index], "".join(pieces)
+            block, text = self._blocks[index], whole_text("".join(pieces))
             if name != "partial_json":
                 block[name] = (block.get(name) or "") + text
             elif text:
                 try:
                     block["input"] = from_json(text, allow_inf_nan=False)
-                except ValueError:
+                    check_value(block["input"], "it", _MAX_CALL_BYTES)
+                except (ValueError, Invalid) as exc:
                     if reason not in _CUT_SHORT:
-                        return Failure("Claude's call was not JSON.", "passing", usage=self.usage)
+                        return Failure(f"Claude's call cannot be read: {exc}", "passing")
         # The API refuses a blank text block, even one of its own.
         content = [b for b in self._blocks.values() if b["type"] != "text" or b["text"].strip()]
         return Answer(content, reason, self._stop.get("stop_details") or {}, self.usage)
@@ -142,7 +149,7 @@ class _Reply:
         self.usage = Usage(**{name: usage.get(name) or count for name, count in self.usage})
 
 
-def _failure(exc: anthropic.APIStatusError, usage: Usage) -> Failure:
+def _failure(exc: anthropic.APIStatusError) -> Failure:
     error = exc.body.get("error") if isinstance(exc.body, dict) else None
     text = str(error.get("message") if isinstance(error, dict) else exc.message)[:1000]
     cause = f"Claude's API answered {exc.type or exc.status_code}: {text}"
@@ -151,7 +158,7 @@ def _failure(exc: anthropic.APIStatusError, usage: Usage) -> Failure:
     if (passing or exc.type in _PASSING_TYPES) and exc.error_code != "enforced_spend_limit_reached":
         retry_after = exc.response.headers.get("retry-after", "")
         seconds = float(retry_after) if re.fullmatch(r"\d+(\.\d+)?", retry_after) else 0
-        return Failure(cause, "passing", seconds, usage)
+        return Failure(cause, "passing", seconds)
     if exc.status_code == 413 or _OUTGROWN.search(text):
         return Failure(cause, "outgrown")
     return Failure(cause, "rejected" if exc.status_code == 400 else "permanent")

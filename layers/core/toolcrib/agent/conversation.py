@@ -60,7 +60,11 @@ class Conversation:
     answered: bool = False
     offered: bool = False
     spoiled: bool = False
-    _unanswered_from: int | None = None
+    # Whether a run began and did not complete, and Claude has not been told.
+    unfinished: bool = False
+    # Where the latest run's messages start, and whether Claude has replied to any of them.
+    _run_from: int = 0
+    _run_answered: bool = True
 
     @property
     def open_calls(self) -> list[Call]:
@@ -81,8 +85,13 @@ class Conversation:
                 self.tools = {tool["name"]: tool for tool in entry.tools}
                 self.loaded = {t["name"] for t in entry.tools if not t.get("defer_loading")}
                 self._say(entry.recap)
+                self.unfinished, self._run_from = entry.mid_run, len(self.messages)
+            case e.BrokeOff():
+                self.unfinished = False
+                self._say(entry.note)
             case e.Began():
-                self.offered, self._unanswered_from = False, len(self.messages)
+                self.offered, self.unfinished = False, True
+                self._run_from, self._run_answered = len(self.messages), False
                 self._say(entry.message)
             case e.Offered():
                 self.offered = True
@@ -100,11 +109,18 @@ class Conversation:
                 self._answer(call, entry)
             case e.Retry(remedy="segment"):
                 self.spoiled = True
+            case e.Ended(status="completed"):
+                self.unfinished = False
             case e.Ended(spoiled=True):
-                self.spoiled = True
-                # The message that Claude would not take must not come back in the recap.
-                if self._unanswered_from is not None:
-                    del self.messages[self._unanswered_from :]
+                self._spoil(entry.refused)
+
+    def _spoil(self, refused: bool) -> None:
+        """What Claude would not take must not come back in the recap."""
+        self.spoiled, latest = True, slice(self._run_from, None)
+        if not self._run_answered:
+            self.messages[latest], self.unfinished = [], False
+        elif refused:
+            self.messages[latest] = map(_only_actions, self.messages[latest])
 
     def _say(self, text: str | None) -> None:
         if text:
@@ -124,7 +140,7 @@ class Conversation:
         for block in reply.content:
             self.loaded.update(found_by_server(block))
         if reply.tokens is not None:
-            self.tokens, self.answered, self._unanswered_from = reply.tokens, True, None
+            self.tokens, self.answered, self._run_answered = reply.tokens, True, True
 
     def _answer(self, call: Call, result: e.Result) -> None:
         call.result, call.held = result, None
@@ -156,6 +172,17 @@ def estimate_tokens(content: str | list[Json]) -> int:
         _MEDIA_TOKENS if "source" in part else len(to_json(part)) // BYTES_PER_TOKEN
         for part in parts
     )
+
+
+def _only_actions(message: Json) -> Json:
+    """Keep which calls were made and whether they failed, so that none is repeated."""
+    blocks = []
+    for block in message["content"]:
+        if block["type"] == "tool_use" and not block["id"].startswith(PREFETCH_ID):
+            blocks.append(block)
+        elif block["type"] == "tool_result":
+            blocks.append(block if block.get("is_error") else block | {"content": "(left out)"})
+    return message | {"content": blocks}
 
 
 def _result_block(result: e.Result) -> Json:

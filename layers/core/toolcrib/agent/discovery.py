@@ -7,6 +7,7 @@ from toolcrib.access.caller import Caller
 from toolcrib.agent import entries as e
 from toolcrib.agent import prompt
 from toolcrib.agent.conversation import PREFETCH_ID, Call, Conversation
+from toolcrib.agent.run import ToolSearch
 from toolcrib.agent.thread import Progress
 from toolcrib.catalog.arguments import checked_arguments
 from toolcrib.catalog.catalog import Catalog
@@ -32,6 +33,22 @@ class Discovery:
 
     def segment(self, run: Progress, instructions: str | None, recap: str | None) -> e.Segment:
         caller, tool_search = run.accepted.caller, run.accepted.request.tool_search
+        sources = self._search.overview(caller).groups
+        return e.Segment(
+            run=run.id,
+            model=self._settings.model,
+            tool_search=tool_search,
+            instructions=instructions,
+            system=prompt.system_prompt(
+                tool_search, sources, self._settings.instructions, instructions
+            ),
+            tools=self.first_tools(caller, tool_search),
+            recap=recap,
+            mid_run=run.began,
+        )
+
+    def first_tools(self, caller: Caller, tool_search: ToolSearch = "toolcrib") -> list[Json]:
+        """Return the `tools` that a conversation begins with."""
         overview = self._search.overview(caller)
         small = overview.count <= DIRECT_LOAD_TOOLS and tool_search == "toolcrib"
         names = list(dict.fromkeys([*overview.hot, *(overview.first if small else ())]))
@@ -40,17 +57,7 @@ class Discovery:
         loaded = prompt.fitting(
             (tools[name] for name in names if name in tools), self._settings.segment_tokens
         )
-        return e.Segment(
-            run=run.id,
-            model=self._settings.model,
-            tool_search=tool_search,
-            instructions=instructions,
-            system=prompt.system_prompt(
-                tool_search, overview.groups, self._settings.instructions, instructions
-            ),
-            tools=prompt.own_tools(tool_search, loaded),
-            recap=recap,
-        )
+        return prompt.own_tools(tool_search, loaded)
 
     def is_outdated(self, conversation: Conversation) -> bool:
         """Whether Claude sees a schema that has changed since."""

@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 from toolcrib.access.keys import Keys
 from toolcrib.agent import entries as e
+from toolcrib.agent.budgets import Budgets
 from toolcrib.agent.calls import Calls
 from toolcrib.agent.conversation import text_of
 from toolcrib.agent.discovery import Discovery
@@ -27,6 +28,7 @@ class Driver:
         journal: Journal,
         queue: Queue,
         keys: Keys,
+        budgets: Budgets,
         discovery: Discovery,
         turns: Turns,
         calls: Calls,
@@ -35,6 +37,7 @@ class Driver:
         self._journal = journal
         self._queue = queue
         self._keys = keys
+        self._budgets = budgets
         self._discovery = discovery
         self._turns = turns
         self._calls = calls
@@ -97,6 +100,8 @@ class Driver:
             shift.add(failed(run, f"Gave up after {MAX_ATTEMPTS} attempts. {cause}"))
         elif self._keys.is_revoked(run.accepted.caller):
             shift.add(failed(run, "The key that started this run has been revoked."))
+        elif run.result is None and (error := self._budgets.overtime(run.worked_s)):
+            shift.add(failed(run, error))
         elif run.began and shift.thread.conversation.open_calls:
             return self._calls.step(shift, run)
         elif run.accepted.call is None:

@@ -38,6 +38,14 @@ class Segment(_Entry):
     tools: list[Json]
     # What came before, as Claude is told it.
     recap: str | None = None
+    mid_run: bool = False
+
+
+class BrokeOff(_Entry):
+    """Claude is told that the last run did not complete, or it would take up its message again."""
+
+    type: Literal["broke_off"] = "broke_off"
+    note: str
 
 
 class Began(_Entry):
@@ -131,11 +139,14 @@ class Ended(_Entry):
     error: str | None = None
     # Claude would not take the conversation as it is, so the next run needs a new segment.
     spoiled: bool = False
+    # It was for what the run brought in, which would be refused in a recap too.
+    refused: bool = False
 
 
 Entry = Annotated[
     Accepted
     | Segment
+    | BrokeOff
     | Began
     | Offered
     | Asked

@@ -20,8 +20,9 @@ from toolcrib.errors import Conflict, Unavailable
 from toolcrib.ports import ABSENT, Backend, Delete, Item, Put, Task, Write
 
 LEASE_S = 60
-# A full segment takes a few megabytes of memory.
+# The threads that stay in memory, and their size as JSON. As objects they take several times that.
 _KEPT_THREADS = 32
+_KEPT_BYTES = 16_000_000
 _HEAD = "head"
 _PAGE = TypeAdapter(list[e.Entry])
 
@@ -79,16 +80,23 @@ class Journal:
             thread, start = replace(kept, head=head, version=item.version), kept.head.length
         else:
             thread, start = Thread(id, head, self._clock, item.version), head.start
-        pages = list(self.pages(id, start, head.length))
+        pages = list(self._items(id, start, head.length))
         if len(pages) < head.length - start:
             # The read overlapped a write, and saw its head but not yet its page.
             if tries == 1:
                 raise Unavailable(f"A part of the journal {id} is missing.")
             time.sleep(0.05)
             return self.load(id, even_deleted=even_deleted, tries=tries - 1)
-        for page, entries in pages:
-            for entry in entries:
-                thread.apply(entry, page)
+        for page in pages:
+            thread.size_bytes += len(page.value)
+            for entry in _PAGE.validate_json(page.value):
+                thread.apply(entry, int(page.key))
+        return thread
+
+    def reload(self, id: str) -> Thread | None:
+        """Load a thread again. If it is gone, so must be any result stored since it was erased."""
+        if (thread := self.load(id)) is None:
+            self._backend.blobs.delete(f"results/{id}")
         return thread
 
     def keep(self, thread: Thread) -> None:
@@ -97,7 +105,8 @@ class Journal:
         thread.runs = {id: run for id, run in thread.runs.items() if run.first_page >= start}
         with self._keeping:
             self._kept[thread.id] = thread
-            if len(self._kept) > _KEPT_THREADS:
+            kept = self._kept.values()
+            while len(kept) > _KEPT_THREADS or sum(t.size_bytes for t in kept) > _KEPT_BYTES:
                 del self._kept[next(iter(self._kept))]
 
     def pages(self, id: str, start: int, stop: int) -> Iterator[tuple[int, list[e.Entry]]]:
@@ -135,8 +144,12 @@ class Journal:
                     writes += more_writes
                     tasks += more_tasks
         if thread.unsaved:
-            writes.append(Put(partition, _key(head.length), _PAGE.dump_json(thread.unsaved)))
+            page = _PAGE.dump_json(thread.unsaved)
+            writes.append(Put(partition, _key(head.length), page))
+            thread.size_bytes += len(page)
             head.length += 1
+        # Not under a worker, which may have a result or tokens to add to a run that was cancelled.
+        if not head.leased_until:
             needed = min([thread.segment_page, *(run.first_page for run in thread.queue)])
             head.start = max(head.start, needed)
 

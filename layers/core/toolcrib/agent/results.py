@@ -59,7 +59,8 @@ class LongResults:
         data = self._blobs.get(f"{self._folder}/{arguments['id']}")
         if data is None:
             return ToolResult.error("No stored result has that id.")
-        text, offset = data.decode(), int(arguments.get("offset", 0))
+        text = data.decode()
+        offset = min(int(arguments.get("offset", 0)), len(text))
         if find := arguments.get("find"):
             matches = re.compile(re.escape(find), re.IGNORECASE).finditer(text, offset)
             places = [

@@ -1,11 +1,12 @@
 """A run as callers see it."""
 
-import json
 from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator
 
 from toolcrib.catalog.tool import Json
+from toolcrib.catalog.values import check_value
+from toolcrib.errors import Invalid
 from toolcrib.targets.call import ToolResult
 
 # API Gateway gives up at 29 s.
@@ -51,8 +52,10 @@ class RunRequest(BaseModel):
     @field_validator("metadata")
     @classmethod
     def _small(cls, metadata: Json | None) -> Json | None:
-        if len(json.dumps(metadata, ensure_ascii=False).encode()) > MAX_METADATA_BYTES:
-            raise ValueError(f"must be at most {MAX_METADATA_BYTES} bytes of JSON")
+        try:
+            check_value(metadata, "it", MAX_METADATA_BYTES)
+        except Invalid as exc:
+            raise ValueError(str(exc)) from None
         return metadata
 
 

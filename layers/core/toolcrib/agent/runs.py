@@ -134,7 +134,7 @@ class Runs:
     ) -> Run:
         record = self.record(caller, run_id)
         while True:
-            thread = self._journal.load(record.thread)
+            thread = self._journal.reload(record.thread)
             run = thread.runs.get(run_id) if thread else None
             if thread is None or run is None or run.ended:
                 raise Conflict(f"The run {run_id} has ended.")
@@ -168,7 +168,7 @@ def _pending(thread: Thread, run: Progress, call_id: str, kind: str) -> Call:
 def _decline_superseded(thread: Thread, new: e.Accepted) -> None:
     """Someone who writes again instead of answering has moved on."""
     run, user = thread.queue[0] if thread.queue else None, new.request.user
-    if run is None or thread.status(run) != "waiting" or run.accepted.request.user != user:
+    if run is None or not thread.pending(run) or run.accepted.request.user != user:
         return
     for call in thread.conversation.open_calls:
         if call.held and call.held.kind == "approval":

@@ -117,7 +117,7 @@ class Shift:
 
     def _reload(self, last_lease: str) -> None:
         """Go on after callers' writes, but not after a worker's: it may have taken these steps."""
-        unsaved, fresh = self.thread.unsaved, self.journal.load(self.thread.id)
+        unsaved, fresh = self.thread.unsaved, self.journal.reload(self.thread.id)
         if fresh is None or fresh.head.lease != last_lease:
             raise Displaced
         self.thread = fresh

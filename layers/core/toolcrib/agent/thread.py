@@ -115,6 +115,8 @@ class Thread:
     # The runs that have not ended, in order. Only the first makes progress.
     queue: list[Progress] = field(default_factory=list)
     unsaved: list[e.Entry] = field(default_factory=list)
+    # Of the pages that have gone into this object.
+    size_bytes: int = 0
 
     def add(self, *entries: e.Entry) -> None:
         """Apply new entries. They count once the journal has saved the thread."""
@@ -148,9 +150,10 @@ class Thread:
 
     def due_at(self, run: Progress) -> float:
         """Return the time from which the driver has something to do for the run."""
+        not_before = run.retries[-1].not_before if run.retries else 0
         if self.status(run) == "waiting":
-            return min(pending.expires_at for pending in self.pending(run))
-        return run.retries[-1].not_before if run.retries else 0
+            return max(not_before, min(pending.expires_at for pending in self.pending(run)))
+        return not_before
 
     def pending(self, run: Progress) -> list[Pending]:
         return [

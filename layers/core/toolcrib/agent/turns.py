@@ -12,7 +12,7 @@ from toolcrib.agent import entries as e
 from toolcrib.agent.budgets import Budgets
 from toolcrib.agent.conversation import BYTES_PER_TOKEN, Conversation, estimate_tokens, text_of
 from toolcrib.agent.discovery import Discovery
-from toolcrib.agent.prompt import request_for
+from toolcrib.agent.prompt import BROKE_OFF, request_for
 from toolcrib.agent.run import INLINE_CALL_S, Usage
 from toolcrib.agent.shift import Shift
 from toolcrib.agent.thread import Progress
@@ -34,8 +34,8 @@ def retry_later(run: Progress, cause: str, now: float, at_least_s: float = 0) ->
     return e.Retry(run=run.id, cause=cause, not_before=now + max(backoff_s, at_least_s))
 
 
-def failed(run: Progress, error: str, *, spoiled: bool = False) -> e.Ended:
-    return e.Ended(run=run.id, status="failed", error=error, spoiled=spoiled)
+def failed(run: Progress, error: str, *, spoiled: bool = False, refused: bool = False) -> e.Ended:
+    return e.Ended(run=run.id, status="failed", error=error, spoiled=spoiled, refused=refused)
 
 
 class Turns:
@@ -56,6 +56,8 @@ class Turns:
         conversation = shift.thread.conversation
         if calls := conversation.open_calls:
             shift.add(*(call.abandon() for call in calls))  # An earlier run ended without them.
+        elif conversation.unfinished and not run.began:
+            shift.add(e.BrokeOff(run=run.id, note=BROKE_OFF))
         elif self._needs_segment(conversation, run):
             return self._new_segment(shift, run)
         elif not run.began:
@@ -115,7 +117,7 @@ class Turns:
     ) -> claude.Answer | claude.Failure | None:
         """Call the model. None means that the run has ended, or that the time is up."""
         caller = run.accepted.caller
-        if error := self._budgets.exceeded(caller, run.usage, run.worked_s):
+        if error := self._budgets.exceeded(caller, run.usage):
             shift.add(failed(run, error))
             return None
         if shift.left_s < INLINE_CALL_S if shift.inline else not shift.has_time(WORKER_CALL_S):
@@ -125,19 +127,23 @@ class Turns:
         if shift.is_over(run.id):
             return None
 
-        given_up = threading.Event()
-        call = shift.spawn(lambda: claude.ask(self._connect, request, given_up))
+        began_at = shift.thread.clock() - run.worked_s
+
+        def overtime() -> str | None:
+            return self._budgets.overtime(shift.thread.clock() - began_at)
+
+        given_up, reply = threading.Event(), claude.Reply()
+        call = shift.spawn(lambda: claude.ask(self._connect, request, given_up, reply))
         try:
-            done = list(shift.completed([call], until=lambda: shift.is_over(run.id)))
+            done = list(shift.completed([call], lambda: shift.is_over(run.id) or bool(overtime())))
         finally:
             given_up.set()
-        if not done:
-            return None
-        outcome: claude.Answer | claude.Failure = call.result()
-        if isinstance(outcome, claude.Answer) or outcome.usage.tokens:
-            calls = Usage(model_calls=isinstance(outcome, claude.Answer))
-            shift.add(e.Spent(run=run.id, usage=outcome.usage + calls))
-            self._budgets.spend(caller, outcome.usage)
+            self._budgets.spend(caller, reply.usage)  # A call that is given up is billed too.
+        outcome: claude.Answer | claude.Failure | None = call.result() if done else None
+        if (answered := isinstance(outcome, claude.Answer)) or reply.usage.tokens:
+            shift.add(e.Spent(run=run.id, usage=reply.usage + Usage(model_calls=answered)))
+        if not done and (error := overtime()):
+            shift.add(failed(run, error))
         return outcome
 
     def _on_answer(
@@ -162,7 +168,7 @@ class Turns:
             case "refusal":
                 details = (answer.stop_details.get(key) for key in ("category", "explanation"))
                 why = ": ".join(["Claude's reply was a refusal", *filter(None, details)])
-                return [failed(run, why, spoiled=True)]
+                return [failed(run, why, spoiled=True, refused=True)]
             case other:
                 return [failed(run, f"Claude's reply is unusable. Its stop reason is {other}.")]
 

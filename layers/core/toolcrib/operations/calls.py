@@ -9,8 +9,9 @@ from toolcrib.agent.results import MAX_DIRECT_BYTES, fit
 from toolcrib.agent.run import MAX_WAIT_S, Label, Run, RunRequest
 from toolcrib.bootstrap import App
 from toolcrib.catalog.tool import Json, Tool
+from toolcrib.catalog.values import check_value
 from toolcrib.errors import Invalid, NotFound
-from toolcrib.operations import operation
+from toolcrib.operations import MAX_BODY_BYTES, operation
 from toolcrib.operations.runs import settle
 from toolcrib.targets.call import CallContext, ToolResult
 
@@ -43,6 +44,7 @@ def call_tool(
     if tool.target is None:
         return CallReply(content=f"{name} has no target: its caller runs it.", is_error=True)
     if not tool.read_only or tool.requires_approval or tool.timeout_seconds > _QUICK_S:
+        check_value(body.input, "The input", MAX_BODY_BYTES)  # It is journaled before it is judged.
         request = RunRequest(message=name, user=body.user, idempotency_key=idempotency_key or None)
         call = {"type": "tool_use", "id": "call", "name": name, "input": body.input}
         return _reply(settle(app, caller, app.runs.start(caller, request, call), MAX_WAIT_S))
@@ -53,8 +55,8 @@ def call_tool(
     except Invalid as exc:
         return CallReply(content=str(exc), is_error=True)
     tool = tool.model_copy(update={"timeout_seconds": min(tool.timeout_seconds, MAX_WAIT_S)})
-    result = app.targets.call(tool, arguments, CallContext(secrets.token_hex(16), body.user))
-    return CallReply(**dict(fit(result, MAX_DIRECT_BYTES)))
+    context = CallContext(secrets.token_hex(16), body.user, caller.name)
+    return CallReply(**dict(fit(app.targets.call(tool, arguments, context), MAX_DIRECT_BYTES)))
 
 
 def _reply(run: Run) -> CallReply:

@@ -3,6 +3,7 @@
 import base64
 import time
 from contextlib import suppress
+from itertools import accumulate
 from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
@@ -80,13 +81,10 @@ def list_runs(
 ) -> RunList:
     """List every caller's runs, newest first."""
     listed = app.journal.records.latest(status, cursor or None, _RUNS_A_PAGE)
-    runs, size = [], 0
-    for place, record in listed:
-        runs.append(record.run)
-        size += len(record.run.model_dump_json().encode())
-        if size > MAX_PAGE_BYTES or len(runs) == _RUNS_A_PAGE:
-            return RunList(runs=runs, next_cursor=place)
-    return RunList(runs=runs, next_cursor=None)
+    sizes = accumulate(len(record.run.model_dump_json().encode()) for _, record in listed)
+    page = listed[: max(sum(size <= MAX_PAGE_BYTES for size in sizes), 1)]
+    more = len(page) < len(listed) or len(listed) == _RUNS_A_PAGE
+    return RunList(runs=[r.run for _, r in page], next_cursor=page[-1][0] if more else None)
 
 
 @operation("GET", "/v1/runs/{id}", "agent")
