@@ -1,14 +1,15 @@
 import argparse
 import sys
 from collections import Counter
+from functools import partial
 from multiprocessing import Pool
 
 from tests.simulation.invariants import violations
 from tests.simulation.world import World
 
 
-def play(seed):
-    world = World(seed).play()
+def play(seed, conditional):
+    world = World(seed, conditional=conditional).play()
     seen = Counter({f"{fault} {where}": n for (fault, where), n in world.scheduler.faults.items()})
     for entry in world.store.entries:
         seen[f"journal: {entry['type']} {entry.get('status', '')}"] += 1
@@ -24,9 +25,15 @@ def main():
     parser.add_argument("--schedules", type=int, default=10_000)
     parser.add_argument("--first", type=int, default=0, help="the first seed")
     parser.add_argument("--show", type=int, metavar="SEED", help="print one schedule's steps")
+    parser.add_argument(
+        "--unconditional",
+        dest="conditional",
+        action="store_false",
+        help="remove the condition from the journal's write, to see the checks fail",
+    )
     options = parser.parse_args()
     if options.show is not None:
-        world = World(options.show).play()
+        world = World(options.show, conditional=options.conditional).play()
         for at, who, what in world.scheduler.trace:
             print(f"{at:12.3f}  {who or '':10}  {what}")
         return "\n".join(violations(world)) or None
@@ -34,7 +41,8 @@ def main():
     total, broken = Counter(), 0
     seeds = range(options.first, options.first + options.schedules)
     with Pool() as pool:
-        for seed, found, seen in pool.imap(play, seeds, chunksize=25):
+        played = pool.imap(partial(play, conditional=options.conditional), seeds, chunksize=25)
+        for seed, found, seen in played:
             total += seen
             if seed % 500 == 499:
                 print(f"up to seed {seed}", file=sys.stderr)

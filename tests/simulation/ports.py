@@ -8,10 +8,11 @@ from toolcrib.ports import ABSENT, MAX_WRITES, Item, Put
 
 
 class MemoryStore:
-    def __init__(self, scheduler):
+    def __init__(self, scheduler, conditional):
         self.partitions = defaultdict(dict)
         # Every journal entry that was ever written, with its thread.
         self.entries = []
+        self._conditional = conditional
         self._scheduler = scheduler
 
     def get(self, partition, key):
@@ -32,7 +33,8 @@ class MemoryStore:
         self._point("before a write")
         for write in writes:
             item = self.partitions[write.partition].get(write.key)
-            if write.if_version not in (None, item.version if item else ABSENT):
+            checked = self._conditional or write.key != "head"
+            if checked and write.if_version not in (None, item.version if item else ABSENT):
                 self._scheduler.note("loses a write")
                 raise Conflict("An item has changed since it was read.")
         for write in writes:

@@ -1,15 +1,13 @@
-from dataclasses import replace
-
 import pytest
 
 from tests.simulation.invariants import violations
-from tests.simulation.ports import MemoryStore
 from tests.simulation.world import World
 from toolcrib.agent import calls
 
 
-def finds(what, seeds=range(1000)):
-    return any(what in found for seed in seeds for found in violations(World(seed).play()))
+def finds(what, **options):
+    worlds = (World(seed, **options).play() for seed in range(1000))
+    return any(what in found for world in worlds for found in violations(world))
 
 
 @pytest.mark.parametrize("first", range(0, 300, 50))
@@ -36,15 +34,8 @@ def test_a_seed_gives_the_same_schedule_every_time():
         assert World(seed).play().scheduler.trace == World(seed).play().scheduler.trace
 
 
-def test_a_driver_without_the_conditional_write_is_caught(monkeypatch):
-    write = MemoryStore.write
-
-    def regardless(store, writes):
-        write(store, [replace(w, if_version=None) if w.key == "head" else w for w in writes])
-
-    monkeypatch.setattr(MemoryStore, "write", regardless)
-
-    assert finds("ran twice")
+def test_a_driver_without_the_conditional_write_is_caught():
+    assert finds("ran twice", conditional=False)
 
 
 def test_a_driver_that_repeats_an_interrupted_write_is_caught(monkeypatch):

@@ -31,7 +31,7 @@ _SWEEP_EVERY_S = 60
 class World(logging.Handler):
     """It is also the queue, the cloud that takes deliveries, and the log."""
 
-    def __init__(self, seed, *, faulty=True, crash_at=None):
+    def __init__(self, seed, *, faulty=True, crash_at=None, conditional=True):
         super().__init__()
         self.seed = seed
         self.random = chance = random.Random(seed)
@@ -42,7 +42,8 @@ class World(logging.Handler):
         self.claude_fails = chance.choice([0, 0.1, 0.3])
         self.claude = Standin(clock=self.scheduler.clock)
         self.claude.policy = partial(cast.reply, self)
-        self.store, self.blobs = MemoryStore(self.scheduler), MemoryBlobs(self.scheduler)
+        self.store = MemoryStore(self.scheduler, conditional)
+        self.blobs = MemoryBlobs(self.scheduler)
 
         self.accepted, self.deleted, self.approved, self.never = set(), set(), set(), set()
         self.done = defaultdict(list)

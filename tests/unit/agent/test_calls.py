@@ -122,10 +122,11 @@ def test_an_approval_does_not_cover_the_same_call_made_again(crib, claude, echo,
 def test_each_of_several_calls_is_decided_alone(crib, claude, echo, pay):
     claude.script(calls(("pay", {"amount": 1}), ("pay", {"amount": 2})), repeat)
 
-    run = crib.approve(crib.ask(), False)
+    run = crib.approve(crib.ask(), False, reason="Too old.")
     assert run.status == "waiting"
 
-    assert "declined" in crib.approve(run).text
+    assert "declined, so it was not made. The reason given: Too old." in crib.approve(run).text
+    assert [event.text for event in crib.events(run, "approval")] == ["Too old.", None]
     assert [received.arguments for received in echo.received] == [{"amount": 2}]
 
 
@@ -168,6 +169,8 @@ def test_the_same_users_next_message_declines_and_anothers_queues(crib, claude, 
 
     assert (crib.finish(first).status, crib.finish(second).text) == ("cancelled", "Second.")
     assert b"declined" in claude.requests[1].raw
+    with pytest.raises(Conflict, match=r"ended as cancelled\. Declined by a later"):
+        crib.approve(first)
     assert echo.received == []
 
 

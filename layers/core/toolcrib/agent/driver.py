@@ -61,7 +61,6 @@ class Driver:
 
         shift = Shift(self._journal, thread, deadline, inline, self.spawn)
         worked: dict[str, None] = {}
-        ids = {"run_id": run_id, "thread_id": thread.id}
         try:
             while not shift.is_over(run_id) and not self.stopping:
                 run = shift.thread.queue[0]
@@ -72,12 +71,12 @@ class Driver:
                     shift.save()
             shift.release()
         except Displaced as exc:
-            log.warning("worker displaced", extra=ids, exc_info=exc.__cause__)
+            log.warning("worker displaced", extra={"run_id": run_id}, exc_info=exc.__cause__)
             self._queue.send(Task("run", run_id), 1)
             return
         self._journal.wake(shift.thread)
         for run in filter(None, map(shift.thread.runs.get, worked)):
-            self._conclude(run, thread.id)
+            self._conclude(run)
         self._journal.keep(shift.thread)
 
     def _try_step(self, shift: Shift, run: Progress) -> bool:
@@ -87,7 +86,7 @@ class Driver:
             raise
         except Exception as exc:
             # Counted like any other failure, so that even a bug cannot keep a run alive for ever.
-            log.exception("step failed", extra={"run_id": run.id, "thread_id": shift.thread.id})
+            log.exception("step failed", extra={"run_id": run.id})
             cause = (
                 str(exc) if isinstance(exc, ToolcribError) else "An internal error; see the log."
             )
@@ -113,9 +112,9 @@ class Driver:
             shift.add(e.Ended(run=run.id, status="completed", text=text_of(run.result.content)))
         return True
 
-    def _conclude(self, run: Progress, thread: str) -> None:
+    def _conclude(self, run: Progress) -> None:
         if run.ended:
-            fields = {"run_id": run.id, "thread_id": thread, "status": run.ended.status}
+            fields = {"run_id": run.id, "status": run.ended.status}
             log.info("run ended", extra=fields | run.usage.model_dump())
             try:
                 self._discovery.learn(run)

@@ -111,6 +111,7 @@ class Decided(_Entry):
     approve: bool
     by: str
     user: str | None = None
+    reason: str | None = None
 
 
 class Started(_Entry):

@@ -67,7 +67,8 @@ def _describe(entry: e.Entry) -> Iterator[tuple[Any, Json]]:
         case e.Held():
             yield "waiting", {"call_id": entry.call_id, "text": entry.kind}
         case e.Decided():
-            yield "approval", entry.model_dump(include={"call_id", "approve", "by", "user"})
+            fields = entry.model_dump(include={"call_id", "approve", "by", "user"})
+            yield "approval", fields | {"text": entry.reason}
         case e.Started():
             yield "started", {"call_id": entry.call_id}
         case e.Result(found=None):

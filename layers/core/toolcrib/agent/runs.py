@@ -75,18 +75,11 @@ class Runs:
             raise NotFound(f"There is no run {run_id!r}.")
         return record
 
-    def decide(
-        self, caller: Caller, run_id: str, call_id: str, approve: bool, user: str | None
-    ) -> Run:
+    def decide(self, caller: Caller, decided: e.Decided) -> Run:
         def change(thread: Thread, run: Progress) -> None:
-            call = _pending(thread, run, call_id, "approval")
-            thread.add(
-                e.Decided(run=run.id, call_id=call.id, approve=approve, by=caller.name, user=user)
-            )
-            if not approve:
-                thread.add(call.refuse("The call was declined, so it was not made."))
+            _decide(thread, _pending(thread, run, decided.call_id, "approval"), decided)
 
-        return self._change(caller, run_id, change)
+        return self._change(caller, decided.run, change)
 
     def give_result(self, caller: Caller, run_id: str, call_id: str, result: ToolResult) -> Run:
         def change(thread: Thread, run: Progress) -> None:
@@ -137,7 +130,9 @@ class Runs:
             thread = self._journal.reload(record.thread)
             run = thread.runs.get(run_id) if thread else None
             if thread is None or run is None or run.ended:
-                raise Conflict(f"The run {run_id} has ended.")
+                ended = self.record(caller, run_id).run
+                why = f" {ended.error}" if ended.error else ""
+                raise Conflict(f"The run {run_id} has ended as {ended.status}.{why}")
             change(thread, run)
             with suppress(Conflict):
                 self._journal.save(thread)
@@ -165,17 +160,23 @@ def _pending(thread: Thread, run: Progress, call_id: str, kind: str) -> Call:
     return call
 
 
+def _decide(thread: Thread, call: Call, decided: e.Decided) -> None:
+    thread.add(decided)
+    if not decided.approve:
+        why = f" The reason given: {decided.reason}" if decided.reason else ""
+        thread.add(call.refuse(f"The call was declined, so it was not made.{why}"))
+
+
 def _decline_superseded(thread: Thread, new: e.Accepted) -> None:
     """Someone who writes again instead of answering has moved on."""
     run, user = thread.queue[0] if thread.queue else None, new.request.user
     if run is None or not thread.pending(run) or run.accepted.request.user != user:
         return
+    by, reason = new.caller.name, "The user sent another message instead."
     for call in thread.conversation.open_calls:
         if call.held and call.held.kind == "approval":
-            thread.add(
-                e.Decided(
-                    run=run.id, call_id=call.id, approve=False, by=new.caller.name, user=user
-                ),
-                call.refuse("The call was declined: the user sent another message instead."),
+            no = e.Decided(
+                run=run.id, call_id=call.id, approve=False, by=by, user=user, reason=reason
             )
+            _decide(thread, call, no)
     thread.add(e.Ended(run=run.id, status="cancelled", error="Declined by a later message."))

@@ -10,6 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from pydantic_core import to_json
 
 from toolcrib.access.caller import Caller
+from toolcrib.agent.entries import Decided
 from toolcrib.agent.events import Event, events_of
 from toolcrib.agent.run import INLINE_CALL_S, MAX_WAIT_S, Label, Run, RunRequest
 from toolcrib.bootstrap import App
@@ -34,6 +35,8 @@ class Approval(_Answer):
     approve: bool = Field(strict=True)
     user: Label | None = None
     """The person who decided, for the journal."""
+    reason: str | None = Field(None, max_length=2000)
+    """For the journal. If the call is declined, Claude is told it too."""
 
 
 class CallerResult(_Answer):
@@ -113,8 +116,8 @@ def run_events(app: App, caller: Caller, id: str, cursor: str | None = None) -> 
 @operation("POST", "/v1/runs/{id}/approvals", "agent")
 def approve(app: App, caller: Caller, id: str, body: Approval) -> Run:
     """Approve or decline one pending call, exactly as it is shown."""
-    run = app.runs.decide(caller, id, body.call_id, body.approve, body.user)
-    return settle(app, caller, run, body.wait_seconds)
+    decided = Decided(run=id, by=caller.name, **body.model_dump(exclude={"wait_seconds"}))
+    return settle(app, caller, app.runs.decide(caller, decided), body.wait_seconds)
 
 
 @operation("POST", "/v1/runs/{id}/tool-results", "agent")
