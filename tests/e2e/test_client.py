@@ -1,15 +1,16 @@
 import asyncio
 import json
-import re
 import subprocess
 import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from datetime import date
 from pathlib import Path
 
 import pytest
 
+from tests.e2e.test_examples import blocks
 from tests.standin import call, calls, say
 from toolcrib import AsyncClient, Client, errors
 from toolcrib.operations import runs
@@ -49,7 +50,7 @@ def repeat_result(request):
 
 def run_page(name):
     scope = {"__name__": "__main__"}
-    for code in re.findall(r"```python\n(.*?)```", (ROOT / "docs" / name).read_text(), re.S):
+    for code in blocks(f"docs/{name}", "python"):
         exec(code, scope)
     for value in scope.values():
         if isinstance(value, Client):
@@ -126,6 +127,13 @@ def test_a_server_refuses_bad_keys_and_low_roles(client, server):
         other.call("get_invoice")
 
 
+def test_a_wrong_address_or_a_garbled_key_is_named(echo):
+    with Client(echo.url, "key") as client, pytest.raises(errors.Unavailable, match=echo.url):
+        client.search("invoice")
+    with pytest.raises(errors.Invalid, match="TOOLCRIB_API_KEY"):
+        Client(echo.url, "two\nlines")
+
+
 def test_threads_can_share_a_client(client, claude):
     claude.policy = lambda request: say(request.user_text)
 
@@ -172,6 +180,30 @@ def test_a_function_waits_for_approval(client, pay):
     assert client.wait(run.id, functions=[pay], approve=lambda call: True).text == "paid"
 
 
+@on_local
+def test_an_approval_that_came_too_late_is_not_asked_for_again(client, make_app, echo):
+    asked = []
+
+    def slowly(call):
+        asked.append(call)
+        assert len(asked) == 1
+        return True
+
+    client.connection.close()
+    client.connection.app = make_app(clock=lambda: time.time() + 90_000 * len(asked))
+    assert client.call("refund_invoice", approve=slowly).is_error
+    assert echo.received == []
+
+
+@on_local
+def test_waiting_takes_up_a_run_whose_process_has_ended(client, claude, monkeypatch):
+    claude.script(say("Hello."))
+    with Client() as ended:
+        monkeypatch.setattr(ended.connection.app.backend.queue, "send", lambda task: None)
+        run = ended.start("Hello?")
+    assert client.wait(run.id).text == "Hello."
+
+
 def test_a_function_runs_once_for_many_clients(client, pay):
     run = client.ask("Pay.", approve=lambda call: True)
     together = threading.Barrier(4)
@@ -189,7 +221,7 @@ def test_a_function_runs_once_for_many_clients(client, pay):
 def test_a_result_that_was_not_delivered_is_sent_again(client, pay, monkeypatch):
     run = client.ask("Pay.", approve=lambda call: True)
     fail_once(client, monkeypatch, runs.tool_result)
-    with pytest.raises(errors.Unavailable):
+    with pytest.raises(errors.Unavailable, match=f"No answer. The run {run.id} goes on"):
         client.wait(run.id, functions=[pay])
 
     with Client() as other:

@@ -154,6 +154,13 @@ def test_approval_is_asked_in_order_and_in_the_callers_thread(client, echo):
     assert threads == [threading.current_thread()] * 2
 
 
+@on_local
+def test_a_loop_can_be_saved_while_it_waits_for_approval(client, echo):
+    loop = client.loop(approve=lambda call: "get_invoice" in loop.save())
+    results = loop.results(asked("get_invoice", "refund_invoice"))
+    assert [r.get("is_error") for r in results] == [None, None] and len(echo.received) == 2
+
+
 def test_parallel_calls_run_at_once(client, echo):
     together = threading.Barrier(3, timeout=20)
 
@@ -232,6 +239,17 @@ def test_the_tool_runner_gets_tools_that_are_found_on_the_way(client, claude, ec
 
     assert "/get_invoice" in asyncio.run(main()).content[-1].text
     assert len(echo.received) == 2
+
+
+@on_local
+def test_the_tool_runner_lets_a_program_append_the_turn_itself(client, claude, echo):
+    claude.script(*LOOK_UP)
+    question = {"role": "user", "content": "Help."}
+    runner = client.loop().tool_runner(anthropic.Anthropic(), **SETTINGS, messages=[question])
+    for reply in runner:
+        if response := runner.generate_tool_call_response():
+            runner.append_messages(reply, response)
+    assert "/get_invoice" in reply.content[-1].text and len(echo.received) == 1
 
 
 @on_local

@@ -203,7 +203,7 @@ def test_a_call_that_timed_out_waiting_for_a_secret_is_never_sent(
     server, stuck, release = serve(legacy=legacy), [], threading.Event()
 
     def get(name, fresh=False):
-        if stuck and stuck.pop() == name:
+        if name in stuck:
             release.wait(30)
         return TOKEN
 
@@ -211,7 +211,7 @@ def test_a_call_that_timed_out_waiting_for_a_secret_is_never_sent(
     target = at(server, headers={"X-Key": "${secret:header}"})
     auth = {"type": "bearer", "secret": "auth"}
     call(target, "count", auth=auth)
-    stuck += [slow, "header"] if slow == "auth" else [slow]
+    stuck.append(slow)
     assert "timed out" in call(target, "about", auth=auth, timeout_seconds=0.1).content
     release.set()
     call(target, "sleep", {"seconds": 0.2}, auth=auth)

@@ -1,24 +1,20 @@
 """The client. Each method is one operation, or a loop over one."""
 
 import re
-import time
-from collections.abc import Awaitable, Callable, Iterable
-from contextlib import suppress
-from functools import partial
+from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from toolcrib.agent.events import Event
-from toolcrib.agent.results import MAX_DIRECT_BYTES, fit
-from toolcrib.agent.run import Pending, Run, RunRequest
+from toolcrib.agent.run import Run, RunRequest
 from toolcrib.catalog.tool import Json, Tool
 from toolcrib.client.connection import connect
-from toolcrib.client.functions import Function, Runnable, by_name, definition_of, run_function
+from toolcrib.client.following import Approver, Follower, OnEvent
+from toolcrib.client.functions import Function, by_name, definition_of
 from toolcrib.client.indexing import follow_index
 from toolcrib.client.requests import checked, pages
-from toolcrib.client.threads import call_back, in_parallel, stop_if_cancelled
-from toolcrib.errors import Conflict, Invalid, NotFound
-from toolcrib.operations import calls, claims, runs, search
+from toolcrib.errors import Invalid, NotFound
+from toolcrib.operations import calls, runs, search
 from toolcrib.operations import tools as catalog
 from toolcrib.search.limits import Mode
 from toolcrib.settings import read_settings
@@ -28,11 +24,6 @@ from toolcrib.targets.call import ToolResult
 
 if TYPE_CHECKING:
     from toolcrib.client.loop import Loop
-
-OnEvent = Callable[[Event], object]
-Approver = Callable[[Pending], bool | Awaitable[bool]]
-
-_LONGEST_PAUSE_S = 0.5
 
 
 class Client:
@@ -45,8 +36,7 @@ class Client:
         self.connection = connect(
             read_settings(**{k: v for k, v in given.items() if v is not None})
         )
-        # Results of functions that have run, until the run has taken them.
-        self._undelivered: dict[tuple[str, str], ToolResult] = {}
+        self._follower = Follower(self.connection)
 
     def search(self, query: str, mode: Mode = "hybrid", limit: int = 5) -> list[search.Hit]:
         request = checked(search.SearchRequest, query=query, mode=mode, limit=limit)
@@ -86,7 +76,8 @@ class Client:
 
         `tools` are your own. `entries` says whether Anthropic's entries in the catalog join them.
         """
-        from toolcrib.client.loop import Loop, begin, resume
+        from toolcrib.client.loop import Loop
+        from toolcrib.client.loop_state import begin, resume
 
         tools = list(tools)
         state = begin(self.connection, tools, entries) if saved is None else resume(saved)
@@ -141,56 +132,15 @@ class Client:
         `on_event` hears of each step, `approve` decides on calls that wait for approval, and
         `functions` answer the calls of the catalog's tools that have their names and no target.
         """
-        runnable, tried = by_name(functions), set[str]()
-        cursor, pause_s = None, 0.01
-        while True:
-            stop_if_cancelled()
-            run = self.run(run_id)
-            while on_event:
-                page = self.connection.send(runs.run_events, run_id, cursor)
-                for event in page.events:
-                    call_back(on_event, event)
-                cursor = page.next_cursor or cursor
-                if not page.events or not page.next_cursor:
-                    on_event = on_event if page.next_cursor else None
-                    break
-            asked = [pending for pending in run.pending if pending.kind == "approval"]
-            ours = [
-                call
-                for call in run.pending
-                if call.kind == "tool_result"
-                and call.tool in runnable
-                and call.call_id not in tried
-            ]
-            if ours:
-                tried.update(call.call_id for call in ours)
-                in_parallel(partial(self._answer, run_id, c, runnable[c.tool]) for c in ours)
-                pause_s = 0.01
-            elif approve and asked:
-                decision = runs.Approval(
-                    call_id=asked[0].call_id,
-                    approve=bool(call_back(approve, asked[0])),
-                    wait_seconds=0,
-                )
-                with suppress(Conflict):  # It has expired, or someone else has answered.
-                    self.connection.send(runs.approve, run_id, decision)
-                pause_s = 0.01
-            elif run.settled:
-                return run
-            else:
-                time.sleep(pause_s)
-                pause_s = min(pause_s * 1.3, _LONGEST_PAUSE_S)
+        return self._follower.follow(run_id, on_event, approve, by_name(functions))
 
     def run(self, run_id: str) -> Run:
         return self.connection.send(runs.get_run, run_id)
 
     def events(self, run_id: str) -> list[Event]:
         """Return the run's steps so far."""
-        page = self.connection.send(runs.run_events, run_id)
-        events = list(page.events)
-        while page.events and page.next_cursor:
-            page = self.connection.send(runs.run_events, run_id, page.next_cursor)
-            events += page.events
+        events: list[Event] = []
+        self._follower.tell_events(run_id, events.append)
         return events
 
     def approve(
@@ -263,20 +213,3 @@ class Client:
 
     def _settled(self, run: Run) -> Run:
         return run if run.settled else self.wait(run.id)
-
-    def _answer(self, run_id: str, call: Pending, function: Runnable) -> None:
-        key, claim = (run_id, call.call_id), claims.ClaimRequest(call_id=call.call_id)
-        if (result := self._undelivered.get(key)) is None:
-            from toolcrib.catalog.arguments import checked_arguments
-
-            input = call.input
-            with suppress(Invalid, NotFound):  # Claude may know an argument by a repaired name.
-                input = checked_arguments(self.get(call.tool), input)
-            if not self.connection.send(claims.claim_call, run_id, claim).granted:
-                return
-            result = fit(run_function(function, input), MAX_DIRECT_BYTES)
-            self._undelivered[key] = result
-        answer = runs.CallerResult(call_id=call.call_id, wait_seconds=0, **dict(result))
-        with suppress(Conflict, NotFound):  # It has expired, or the run has moved on.
-            self.connection.send(runs.tool_result, run_id, answer)
-        self._undelivered.pop(key, None)

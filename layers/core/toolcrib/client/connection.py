@@ -4,12 +4,13 @@ import inspect
 from typing import Any, Protocol, get_type_hints
 from urllib.parse import quote
 
-from pydantic import BaseModel
+from pydantic import BaseModel, ValidationError
 
 from toolcrib.access.caller import LOCAL
 from toolcrib.bootstrap import LocalApp
 from toolcrib.errors import Invalid, RateLimited, ToolcribError, Unavailable
 from toolcrib.operations import Operation, P, R
+from toolcrib.ports import Task
 from toolcrib.settings import Settings
 
 # Above API Gateway's 29 s, with room for a local server that is reading a large source.
@@ -19,6 +20,9 @@ _ERRORS = {error.status: error for error in ToolcribError.__subclasses__()}
 
 class Connection(Protocol):
     def send(self, operation: Operation[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R: ...
+
+    def resume(self, run_id: str) -> None:
+        """See that the run goes on even if the process that worked on it has ended."""
 
     def close(self) -> None: ...
 
@@ -34,6 +38,9 @@ class Local:
     def send(self, operation: Operation[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R:
         return operation(self.app, LOCAL, *args, **kwargs)
 
+    def resume(self, run_id: str) -> None:
+        self.app.backend.queue.send(Task("run", run_id))
+
     def close(self) -> None:
         self.app.close()
 
@@ -42,15 +49,21 @@ class Remote:
     def __init__(self, settings: Settings) -> None:
         import httpx2
 
+        from toolcrib.targets.download import POOL
+
         if not settings.url or not settings.url.startswith(("http://", "https://")):
             raise Invalid("TOOLCRIB_URL must start with http:// or https://.")
         if settings.api_key is None:
             raise Invalid("TOOLCRIB_URL is set, so TOOLCRIB_API_KEY must hold a key for it.")
+        key = settings.api_key.get_secret_value().strip()
+        if not (key.isascii() and key.isprintable()):  # The HTTP client's error would quote it.
+            raise Invalid("TOOLCRIB_API_KEY holds a character that no key has.")
         self._url = settings.url
         self._http = httpx2.Client(
             base_url=settings.url,
-            headers={"Authorization": f"Bearer {settings.api_key.get_secret_value().strip()}"},
+            headers={"Authorization": f"Bearer {key}"},
             timeout=_TIMEOUT_S,
+            limits=POOL,
         )
 
     def send(self, operation: Operation[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R:
@@ -76,16 +89,23 @@ class Remote:
         if not response.is_success:
             raise self._error(response)
         result: type[R] = get_type_hints(operation.function)["return"]
-        return result.model_validate_json(response.content)
+        try:
+            return result.model_validate_json(response.content)
+        except ValidationError:
+            raise Unavailable(f"{self._url} does not answer as toolcrib does.") from None
+
+    def resume(self, run_id: str) -> None:
+        """The server's sweep does that."""
 
     def close(self) -> None:
         self._http.close()
 
     def _error(self, response: Any) -> ToolcribError:
         if response.headers.get("content-type") == "application/problem+json":
-            detail = response.json()["detail"]
+            detail = response.json().get("detail", response.text[:200])
         else:
             detail = f"{self._url} answered {response.status_code}: {response.text[:200]}"
         if response.status_code == RateLimited.status:
-            return RateLimited(detail, int(response.headers.get("retry-after", 1)))
+            wait = response.headers.get("retry-after", "")  # A proxy may give a date.
+            return RateLimited(detail, int(wait) if wait.isdecimal() else 1)
         return _ERRORS.get(response.status_code, Unavailable)(detail)

@@ -4,83 +4,33 @@ import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from copy import deepcopy
 from functools import partial
-from typing import TYPE_CHECKING, Any, Literal
-
-from pydantic import BaseModel, ValidationError
+from typing import TYPE_CHECKING, Any
 
 from toolcrib.agent.conversation import found_by_server
 from toolcrib.agent.prompt import READ_RESULT
 from toolcrib.agent.results import MAX_RESULT_BYTES, LongResults
 from toolcrib.agent.run import Pending
 from toolcrib.catalog.arguments import checked_arguments
-from toolcrib.catalog.entries import entry_name
 from toolcrib.catalog.tool import READ_RESULT_TOOL, SEARCH_TOOL, Json
-from toolcrib.client.connection import Connection
-from toolcrib.client.functions import Function, by_name, definition_of, run_function
-from toolcrib.client.requests import pages
+from toolcrib.client.following import Approver
+from toolcrib.client.functions import Function, by_name, run_function
+from toolcrib.client.loop_state import State
 from toolcrib.client.threads import call_back, in_parallel
-from toolcrib.errors import Forbidden, Invalid, NotFound, TooLarge, explain
-from toolcrib.operations.loop import LoopSearch, loop_search, open_loop
-from toolcrib.operations.tools import list_entries
+from toolcrib.errors import Forbidden, Invalid, NotFound, TooLarge
+from toolcrib.operations.loop import LoopSearch, loop_search
 from toolcrib.targets.call import ToolResult
 
 if TYPE_CHECKING:
     import anthropic
 
-    from toolcrib.client.client import Approver, Client
+    from toolcrib.client.client import Client
 
-# Of the results that were cut, the latest are kept up to this size. They are part of `save()`.
-_KEPT_CHARS = 4_000_000
 # What Claude can act on. Any other error is the service's, and goes to the user.
 _REFUSALS = (Invalid, NotFound, Forbidden, TooLarge)
 
 
 class _Undecided(Exception):
     """Holds the `Pending` of a call that the user has yet to approve or decline."""
-
-
-class State(BaseModel):
-    format: Literal[1] = 1
-    system: str
-    tools: dict[str, Json]
-    # The names that never lead to the catalog, even if it has such a tool.
-    own: list[str]
-    long_results: dict[str, str] = {}
-    # For the calls of the latest reply, so that none is made twice.
-    results: dict[str, Json] = {}
-    remarks: dict[str, str] = {}
-
-    def put(self, key: str, data: bytes) -> None:
-        kept = self.long_results
-        kept.pop(key, None)
-        kept[key] = data.decode()
-        while len(kept) > 1 and sum(map(len, kept.values())) > _KEPT_CHARS:
-            del kept[next(iter(kept))]
-
-    def get(self, key: str) -> bytes | None:
-        return self.long_results[key].encode() if key in self.long_results else None
-
-
-def begin(connection: Connection, tools: Iterable[Function | Json], entries: bool) -> State:
-    own: dict[str, Json] = {}
-    for definition in map(definition_of, tools):
-        if (name := entry_name(definition)) in (*own, SEARCH_TOOL, READ_RESULT_TOOL):
-            raise Invalid(f"The name {name!r} is taken. Give one of your tools another.")
-        own[name] = deepcopy(definition)
-    if entries:
-        kept = [tool.entry for page in pages(connection, list_entries) for tool in page.tools]
-        own = {entry_name(entry): entry for entry in kept if entry} | own
-    opening = connection.send(open_loop)
-    merged = {tool["name"]: tool for tool in opening.tools} | own
-    in_order = sorted(merged.items(), key=lambda item: bool(item[1].get("defer_loading")))
-    return State(system=opening.system, tools=dict(in_order), own=list(own))
-
-
-def resume(saved: str) -> State:
-    try:
-        return State.model_validate_json(saved)
-    except ValidationError as exc:
-        raise Invalid(f"That is not what `Loop.save` gives. {explain(exc.errors())}") from None
 
 
 class Loop:
@@ -91,7 +41,7 @@ class Loop:
         client: "Client",
         state: State,
         tools: Iterable[Function | Json],
-        approve: "Approver | None",
+        approve: Approver | None,
         user: str | None,
     ) -> None:
         self._client = client
@@ -153,7 +103,7 @@ class Loop:
 
     def save(self) -> str:
         """Return JSON to store with the messages, for `Client.loop(saved=...)`."""
-        with self._answering:
+        with self._storing:  # Not `_answering`: a function or `approve` may be what saves.
             return self._state.model_dump_json()
 
     def _loaded(self, messages: Sequence[Any]) -> set[str]:

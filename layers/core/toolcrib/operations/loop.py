@@ -4,10 +4,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from toolcrib.access.caller import Caller
 from toolcrib.agent.conversation import Call, Conversation
-from toolcrib.agent.entries import Accepted
 from toolcrib.agent.prompt import system_prompt
-from toolcrib.agent.run import RunRequest
-from toolcrib.agent.thread import Progress
 from toolcrib.bootstrap import App
 from toolcrib.catalog.tool import SEARCH_TOOL, Json
 from toolcrib.operations import operation
@@ -41,10 +38,9 @@ class Discovered(BaseModel):
 @operation("GET", "/v1/loop", "search")
 def open_loop(app: App, caller: Caller) -> Opening:
     """Get the `tools` that a conversation begins with, and text for its system prompt."""
-    run = Progress(Accepted(run="", caller=caller, request=RunRequest(message="-")), 0)
-    # Not the segment's own prompt: the operator's instructions are for hosted runs alone.
+    # The operator's instructions are for hosted runs alone.
     system = system_prompt("toolcrib", app.search.overview(caller).groups)
-    return Opening(system=system, tools=app.discovery.segment(run, None, None).tools)
+    return Opening(system=system, tools=app.discovery.first_tools(caller))
 
 
 @operation("POST", "/v1/loop/search", "search")
