@@ -30,14 +30,16 @@ def settings():
 
 def commands(group=None, path="toolcrib"):
     if group is None:
-        yield "Command", "Does"
+        yield "Command", "Does", "Options"
     for name, command in (group or typer.main.get_command(app)).commands.items():
         if hasattr(command, "commands"):
             yield from commands(command, f"{path} {name}")
         else:
             arguments = [p for p in command.params if p.param_type_name == "argument"]
             words = [p.name.upper() if p.required else f"[{p.name.upper()}]" for p in arguments]
-            yield f"`{' '.join([path, name, *words])}`", command.help.splitlines()[0]
+            options = [p.opts[0] for p in command.params if p not in arguments]
+            shown = " ".join(f"`{option}`" for option in options if option != "--json")
+            yield f"`{' '.join([path, name, *words])}`", command.help.splitlines()[0], shown
 
 
 def pages():

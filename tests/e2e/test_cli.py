@@ -49,6 +49,22 @@ def test_without_a_terminal_ask_says_how_to_approve(pay, echo):
     assert done.returncode == 0 and "acme" in done.stdout
 
 
+def test_a_direct_call_that_waits_is_listed_and_says_how_to_approve(pay, echo):
+    waiting = toolcrib("call", "pay", '{"to": "acme"}')
+    assert (waiting.returncode, echo.received) == (3, [])
+    assert 'call pay {"to": "acme"}' in toolcrib("runs", "list", "--waiting").stdout
+
+    done = toolcrib(*re.search(r"toolcrib (runs approve .*)", waiting.stderr)[1].split())
+
+    assert done.returncode == 0 and "acme" in done.stdout
+
+
+def test_a_key_for_a_name_that_no_tool_has_comes_with_a_note():
+    done = toolcrib("keys", "create", "bot", "--role", "agent", "--tools", "shop")
+
+    assert done.returncode == 0 and "'shop__*'" in done.stderr
+
+
 def test_a_failed_run_exits_with_its_cause(claude):
     claude.script(fail(401))
 

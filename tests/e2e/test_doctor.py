@@ -1,6 +1,7 @@
 import json
 import re
 
+import pytest
 from typer.testing import CliRunner
 
 from tests.standin import call, fail, say
@@ -45,6 +46,33 @@ def test_doctor_names_a_server_that_refuses_the_key(server, monkeypatch):
         1,
         ["failed settings: This key is not valid. It may have been rotated or revoked."],
     )
+
+
+@pytest.mark.parametrize(
+    ("variable", "value"),
+    [
+        ("ANTHROPIC_API_KEY", "wrong"),
+        ("TOOLCRIB_MODEL", "sonnet"),
+        ("ANTHROPIC_BASE_URL", "http://127.0.0.1:9"),
+    ],
+)
+def test_doctor_names_the_setting_that_keeps_claude_away(claude, monkeypatch, variable, value):
+    assert doctor()[1][1].startswith("ok Claude")
+    monkeypatch.setenv(variable, value)
+
+    status, lines = doctor()
+
+    assert status == 1 and re.match(f"failed Claude: .*{variable}", lines[1]), lines
+    claude.rejected.clear()
+
+
+def test_doctor_with_a_lesser_key_says_what_it_could_not_check(server, monkeypatch):
+    monkeypatch.setenv("TOOLCRIB_URL", server.url)
+    monkeypatch.setenv("TOOLCRIB_API_KEY", server.key("bot"))
+
+    status, [settings, rest] = doctor()
+
+    assert status == 0 and settings.endswith("as bot (agent).") and "admin's key" in rest
 
 
 def test_live_checks_pass_where_the_api_behaves_as_expected(claude):

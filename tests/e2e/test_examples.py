@@ -46,7 +46,7 @@ def shell(script, tmp_path, **variables):
 def test_the_readme_imports_searches_and_asks(claude, tmp_path):
     [script], [program] = blocks("README.md", "sh")[1:2], blocks("README.md", "python")
     wait = "curl -so /dev/null --retry 60 --retry-delay 1 --retry-connrefused 127.0.0.1:8001"
-    script = script.replace("pip install .\n", "").replace("sleep 2", wait)
+    script = script.partition("pip install .\n")[2].replace("sleep 2", wait)
     loan = {"principal": 200_000, "annual_percent": 4, "months": 300}
     claude.script(
         call("search_tools", {"query": "loan payment"}),
@@ -66,7 +66,7 @@ def test_the_readme_imports_searches_and_asks(claude, tmp_path):
 def test_the_http_api_page_searches(app, echo, words_only, tmp_path):
     app.catalog.put([admit(echo.tool("refund_order"))])
     [script] = blocks("docs/http-api.md", "sh")
-    script = script.replace("serve &", "serve --port 8080 &").replace("8080", free_port())
+    script = script.replace("8080", free_port())
 
     assert json.loads(shell(script, tmp_path))["tools"][0]["name"] == "refund_order"
 

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any, assert_never
 from toolcrib import alarms
 from toolcrib.access.keys import Keys
 from toolcrib.catalog.catalog import Catalog
-from toolcrib.errors import NotFound
+from toolcrib.errors import Invalid, NotFound
 from toolcrib.ports import Backend, Task
 from toolcrib.settings import Settings
 
@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from toolcrib.search.embedder import Embedder
     from toolcrib.search.indexer import Indexer
     from toolcrib.search.search import Search
+    from toolcrib.sources.imports import Imports
     from toolcrib.sources.sources import Sources
     from toolcrib.targets.targets import Targets
 
@@ -96,7 +97,13 @@ class App:
     def sources(self) -> Sources:
         from toolcrib.sources.sources import Sources
 
-        return Sources(self.catalog, self.backend, self.targets, self.clock)
+        return Sources(self.catalog, self.backend.store, self.clock)
+
+    @_part
+    def imports(self) -> Imports:
+        from toolcrib.sources.imports import Imports
+
+        return Imports(self.sources, self.backend, self.targets)
 
     @_part
     def deliveries(self) -> Deliveries:
@@ -165,7 +172,7 @@ class App:
             case "delivery":
                 self.deliveries.deliver(task.id)
             case "sync":
-                self.sources.sync_on_schedule(task.id)
+                self.imports.sync_on_schedule(task.id)
             case "index":
                 if not self.indexer.catch_up(min(deadline, self.clock() + _INDEX_SLICE_S)):
                     self.backend.queue.send(task)
@@ -199,7 +206,10 @@ class LocalApp(App):
         from toolcrib.backends.local.secrets import EnvironmentSecrets
         from toolcrib.backends.local.store import SqliteStore
 
-        settings.home.mkdir(mode=0o700, parents=True, exist_ok=True)
+        try:
+            settings.home.mkdir(mode=0o700, parents=True, exist_ok=True)
+        except OSError as exc:
+            raise Invalid(f"TOOLCRIB_HOME must name a folder for local data: {exc}") from exc
         self._store = SqliteStore(settings.home / "toolcrib.db")
         self._queue = ThreadQueue(lambda task: self.work(task, self.clock() + 86_400))
         backend = Backend(

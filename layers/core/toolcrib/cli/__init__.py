@@ -1,5 +1,7 @@
 """The command line. Commands import what they need when they run, so that help is instant."""
 
+from typing import Annotated
+
 import typer
 
 from toolcrib.cli import ask, catalog, destinations, doctor, keys, runs, search, serve
@@ -14,6 +16,23 @@ app = typer.Typer(
 )
 for module in (catalog, search, ask, serve, runs, keys, destinations, doctor):
     app.add_typer(module.commands)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        typer.echo(version("toolcrib"))
+        raise typer.Exit
+
+
+@app.callback()
+def options(
+    version: Annotated[
+        bool, typer.Option("--version", help="Print the version.", callback=_print_version)
+    ] = False,
+) -> None:
+    pass
 
 
 def main() -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import sys
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
@@ -16,7 +17,7 @@ if TYPE_CHECKING:
 
 commands = typer.Typer()
 
-_EXIT_STATUS = {"failed": 1, "cancelled": 1, "waiting": 3}
+EXIT_STATUS = {"failed": 1, "cancelled": 1, "waiting": 3}
 _LINE = 160
 
 
@@ -39,12 +40,14 @@ def ask(
             message, thread_id=thread, instructions=instructions, on_approval=on_approval
         )
         try:
-            run = client.wait(
-                run.id, on_event=show_event, approve=_confirm if sys.stdin.isatty() else None
-            )
+            run = client.wait(run.id, on_event=show_event, approve=approver())
         except (KeyboardInterrupt, typer.Abort):
             run = client.cancel(run.id)
     report(run, as_json)
+
+
+def approver() -> Callable[[Pending], bool] | None:
+    return _confirm if sys.stdin.isatty() else None
 
 
 def show_event(event: Event) -> None:
@@ -66,24 +69,31 @@ def show_event(event: Event) -> None:
             _step("segment", "the thread goes on from a recap")
 
 
-def report(run: Run, as_json: bool) -> None:
-    """Print how a run stands, and exit with the status that says the same."""
-    if as_json:
-        print_json(run)
-    elif run.text:
-        say(run.text)
+def show_pending(run: Run) -> None:
     for pending in run.pending:
         command = "approve" if pending.kind == "approval" else "result"
         note(f"{_whole(pending)}\nwaits for: toolcrib runs {command} {run.id} {pending.call_id}")
+
+
+def report(run: Run, as_json: bool) -> None:
+    """Print how a run stands, and exit with the status that says the same."""
+    from toolcrib.agent.conversation import text_of
+
+    if as_json:
+        print_json(run)
+    elif run.text or run.result:
+        say(text_of(run.result.content) if run.result else run.text or "")
+    show_pending(run)
     if run.error:
         note(f"The run has {'failed' if run.status == 'failed' else 'ended'}. {run.error}")
     usage = run.usage
     note(
-        f"[{run.status}; {usage.model_calls} model calls; {usage.tokens - usage.output_tokens:,} "
-        f"tokens in ({usage.cache_read_input_tokens:,} cached), {usage.output_tokens:,} out; "
+        f"[{run.status}; {usage.model_calls} model call{'s' * (usage.model_calls != 1)}; "
+        f"{usage.tokens - usage.output_tokens:,} tokens in "
+        f"({usage.cache_read_input_tokens:,} cached), {usage.output_tokens:,} out; "
         f"--thread {run.thread_id}]"
     )
-    raise typer.Exit(_EXIT_STATUS.get(run.status, 0))
+    raise typer.Exit(EXIT_STATUS.get(run.status, 0))
 
 
 def _step(label: str, text: object) -> None:

@@ -40,6 +40,7 @@ def doctor(
 def _checks(live: bool) -> Iterator[Check]:
     from toolcrib.errors import ToolcribError
     from toolcrib.operations.checks import Check, run_checks
+    from toolcrib.operations.keys import whoami
     from toolcrib.operations.sources import list_sources
     from toolcrib.settings import read_settings, unknown_variables
 
@@ -49,13 +50,16 @@ def _checks(live: bool) -> Iterator[Check]:
     try:
         settings = read_settings()
         with connection() as service:
-            checks = service.send(run_checks).checks
-            yield Check(
-                name="settings", status="ok", detail=f"Using {settings.url or settings.home}"
-            )
-            yield from checks
-            sources = read_all(lambda cursor: service.send(list_sources, cursor), "sources").sources
-            yield from (_source(service, source) for source in sources)
+            me = service.send(whoami)
+            detail = f"Using {settings.url or settings.home} as {me.name} ({me.role})."
+            yield Check(name="settings", status="ok", detail=detail)
+            if me.role == "admin":
+                yield from service.send(run_checks).checks
+                listed = read_all(lambda cursor: service.send(list_sources, cursor), "sources")
+                yield from (_source(service, source) for source in listed.sources)
+            else:
+                detail = "It was not checked, because that takes an admin's key."
+                yield Check(name="server", status="warning", detail=detail)
     except (ToolcribError, OSError) as exc:
         yield Check(name="settings", status="failed", detail=str(exc))
         return
@@ -66,7 +70,7 @@ def _checks(live: bool) -> Iterator[Check]:
 
 
 def _source(service: Connection, source: Source) -> Check:
-    from toolcrib.errors import ToolcribError
+    from toolcrib.errors import Forbidden, ToolcribError, Unavailable
     from toolcrib.operations.checks import Check
     from toolcrib.operations.sources import SyncRequest, sync_source
 
@@ -75,9 +79,12 @@ def _source(service: Connection, source: Source) -> Check:
         return Check(name=name, status="ok", detail=f"{tools}, uploaded. Import again to update.")
     try:
         report = service.send(sync_source, source.name, SyncRequest(dry_run=True))
+    except Forbidden:
+        detail = f"{tools}, not checked. Run this on the server, with TOOLCRIB_URL unset."
+        return Check(name=name, status="warning", detail=detail)
     except ToolcribError as exc:
-        detail = f"{exc} Fix it there, or import the source again from where it is now."
-        return Check(name=name, status="failed", detail=detail)
+        fix = " If it has moved, import it again." if isinstance(exc, Unavailable) else ""
+        return Check(name=name, status="failed", detail=f"{str(exc).rstrip('.')}.{fix}")
     if differing := len(report.added) + len(report.changed) + len(report.removed):
         detail = f"{differing:,} tools have changed. Run `toolcrib sources sync {source.name}`."
         return Check(name=name, status="warning", detail=detail)

@@ -26,11 +26,18 @@ def create(
     as_json: AsJson = False,
 ) -> None:
     """Make a key and print it, this once."""
+    from toolcrib.errors import NotFound
     from toolcrib.operations.keys import KeyRequest, create_key
+    from toolcrib.operations.tools import get_tool
 
     with connection() as service:
         request = KeyRequest(name=name, role=role, tools=tools or ["*"])
         _print_key(service.send(create_key, request), as_json)
+        for name in (glob for glob in request.tools if not {"*", "?"} & set(glob)):
+            try:
+                service.send(get_tool, name)
+            except NotFound:
+                note(f"No tool is named {name} yet. A source's tools are '{name}__*'.")
 
 
 @keys.command("list")

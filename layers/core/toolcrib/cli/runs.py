@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from toolcrib.cli.ask import report, show_event
+from toolcrib.cli.ask import EXIT_STATUS, approver, report, show_event, show_pending
 from toolcrib.cli.common import AsJson, connection, print_json, print_table, read_all, say
 
 commands = typer.Typer()
@@ -33,8 +33,12 @@ def call(
     except ValueError as exc:
         raise typer.BadParameter(f"the arguments are not JSON: {exc}") from exc
     with Client() as client:
-        reply = client.call(name, parsed)
+        reply = client.call(name, parsed, approve=approver())
+        run = client.run(reply.run_id) if reply.run_id and reply.is_error else None
     print_json(reply) if as_json else say(text_of(reply.content))
+    if run and run.pending:
+        show_pending(run)
+        raise typer.Exit(EXIT_STATUS["waiting"])
     raise typer.Exit(reply.is_error)
 
 
@@ -53,10 +57,12 @@ def list_runs(
             reply = service.send(list_runs)
     if as_json:
         return print_json(reply)
-    rows = [
-        (r.id, _time(r.created_at), r.caller, r.status, r.error or r.text or "") for r in reply.runs
-    ]
-    print_table(["RUN", "STARTED", "CALLER", "STATUS", "TEXT"], rows)
+    rows = []
+    for run in reply.runs:
+        calls = ", ".join(f"{p.call_id} {p.tool} {json.dumps(p.input)}" for p in run.pending)
+        text = calls or run.error or run.text or ""
+        rows.append((run.id, _time(run.created_at), run.caller, run.status, text))
+    print_table(["RUN", "STARTED", "CALLER", "STATUS", "TEXT OR PENDING CALLS"], rows)
 
 
 @runs.command()
@@ -75,13 +81,14 @@ def approve(
     run_id: str,
     call_id: str,
     decline: Annotated[bool, typer.Option("--decline")] = False,
+    reason: Annotated[str | None, typer.Option(help="Claude hears that of a decline.")] = None,
     as_json: AsJson = False,
 ) -> None:
     """Approve or decline a pending call, and wait for what follows."""
     from toolcrib.client import Client
 
     with Client() as client:
-        report(client.approve(run_id, call_id, not decline), as_json)
+        report(client.approve(run_id, call_id, not decline, reason=reason), as_json)
 
 
 @runs.command()

@@ -25,6 +25,7 @@ def serve(
     from toolcrib.agent.claude import check_model
     from toolcrib.api.server import Server
     from toolcrib.bootstrap import LocalApp
+    from toolcrib.errors import Invalid
     from toolcrib.settings import read_settings
 
     handler = logging.StreamHandler()
@@ -36,7 +37,10 @@ def serve(
     check_model(app.settings.model)
     server = Server(app)
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
-    listener = socket.create_server((host, port), family=family, backlog=2048)
+    try:
+        listener = socket.create_server((host, port), family=family, backlog=2048)
+    except OSError as exc:
+        raise Invalid(f"{exc.strerror}. Choose another --port or --host.") from exc
     # Accepted connections inherit it. Without it each reply would wait 40 ms for an ACK.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     note(f"Serving {app.settings.home} at http://{host}:{listener.getsockname()[1]}")

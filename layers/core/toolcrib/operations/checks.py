@@ -12,6 +12,8 @@ from toolcrib.catalog.target import SECRET_REFERENCE
 from toolcrib.errors import ToolcribError
 from toolcrib.operations import operation
 
+_CLAUDE_S = 10
+
 
 class Check(BaseModel):
     name: str
@@ -31,15 +33,34 @@ def run_checks(app: App, caller: Caller) -> Checks:
 
 
 def _claude(app: App) -> Check:
+    import anthropic
+
+    model = app.settings.model
     try:
-        check_model(app.settings.model)
+        check_model(model)
         client = app.claude_client()
     except ToolcribError as exc:
         return Check(name="Claude", status="failed", detail=str(exc))
-    if client.api_key or client.auth_token or client.credentials or hasattr(client, "aws_region"):
-        return Check(name="Claude", status="ok", detail=f"{app.settings.model}, with credentials.")
-    detail = "There is no key. Search works, but runs need ANTHROPIC_API_KEY."
-    return Check(name="Claude", status="warning", detail=detail)
+    keys = (client.api_key, client.auth_token, client.credentials)
+    if not any(keys) and not hasattr(client, "aws_region"):
+        detail = "There is no key. Search works, but runs need ANTHROPIC_API_KEY."
+        return Check(name="Claude", status="warning", detail=detail)
+    try:
+        # Counting tokens is free, and needs the address, the key and the model to be right.
+        client.messages.count_tokens(
+            model=model, messages=[{"role": "user", "content": "Hello"}], timeout=_CLAUDE_S
+        )
+        return Check(name="Claude", status="ok", detail=f"The API takes the key and knows {model}.")
+    except anthropic.APIConnectionError:
+        detail = f"No answer from {client.base_url}. Check the network and ANTHROPIC_BASE_URL."
+    except anthropic.AuthenticationError:
+        detail = "The API refuses the key. Check ANTHROPIC_API_KEY."
+    except anthropic.APIStatusError as exc:
+        if exc.status_code != 404 or model not in exc.message:  # A gateway may lack this route.
+            detail = f"Not confirmed: counting tokens got {exc.status_code}. Try `toolcrib ask`."
+            return Check(name="Claude", status="warning", detail=detail)
+        detail = f"The API has no model named {model}. Check TOOLCRIB_MODEL."
+    return Check(name="Claude", status="failed", detail=detail)
 
 
 def _embedding_model(app: App) -> Check:
