@@ -132,6 +132,21 @@ def test_a_wrong_address_or_a_garbled_key_is_named(echo):
         client.search("invoice")
     with pytest.raises(errors.Invalid, match="TOOLCRIB_API_KEY"):
         Client(echo.url, "two\nlines")
+    with pytest.raises(errors.Invalid, match="needs a key"):
+        Client(echo.url)
+    with pytest.raises(errors.Invalid, match="`home`"):
+        Client("./data")
+
+
+@on_local
+def test_an_unknown_field_is_refused_with_the_known_ones(client):
+    with pytest.raises(errors.Invalid, match=r"bearer: .* The fields are .*auth"):
+        client.import_file("shop.json", "shop", bearer="shop")
+
+
+def test_a_reason_for_declining_is_passed_on(client):
+    run_id = client.call("refund_invoice").run_id
+    assert "Too late" in client.approve(run_id, "call", False, reason="Too late").result.content
 
 
 def test_threads_can_share_a_client(client, claude):

@@ -2,11 +2,7 @@
 
 import asyncio
 import json
-import os
 import re
-import subprocess
-import sys
-from pathlib import Path
 
 import httpx2
 import pytest
@@ -14,12 +10,14 @@ from mangum import Mangum
 from mcp import Client
 from mcp.client.streamable_http import streamable_http_client
 
+from tests.e2e.test_examples import blocks, free_port, shell
 from tests.unit.mcp.test_calls import image, picture
 from tests.unit.mcp.workshop import OverHttp
 from toolcrib.access.caller import LOCAL, Caller
 from toolcrib.api.app import create_api
 from toolcrib.catalog.admit import admit
 from toolcrib.catalog.target import McpServer
+from toolcrib.errors import Unavailable
 from toolcrib.operations.runs import Approval, approve, cancel
 from toolcrib.sources.mcp import list_tools
 
@@ -126,6 +124,18 @@ def test_a_call_that_was_declined_or_cancelled_says_so(server, upstream, key):
     assert upstream.calls == []
 
 
+def test_a_call_that_may_have_been_stored_is_left_in_doubt(server, upstream, key, monkeypatch):
+    start = server.app.runs.start
+
+    def lose_the_reply(*arguments):
+        start(*arguments)
+        raise Unavailable("The store did not answer.")
+
+    monkeypatch.setattr(server.app.runs, "start", lose_the_reply)
+    _, result = talk(server, key(), calling("crm__count"))
+    assert result.is_error and "outcome is unknown" in result.content[0].text
+
+
 def test_an_image_reaches_the_client(server, upstream, key):
     tool = server.app.catalog.get("crm__reply", LOCAL)
     server.app.catalog.put([tool.model_copy(update={"requires_approval": False})])
@@ -166,9 +176,13 @@ def test_a_warm_lambda_answers_every_time(server, key):
         assert len(json.loads(handler(event, None)["body"])["result"]["tools"]) == 2
 
 
-def test_the_manuals_example_runs(server, upstream, key):
-    manual = (Path(__file__).parents[2] / "docs/mcp.md").read_text()
-    program = re.search(r"```python\n(.*?)```", manual, re.DOTALL)[1]
-    env = {**os.environ, "TOOLCRIB_URL": server.url, "TOOLCRIB_API_KEY": key()}
-    done = subprocess.run([sys.executable, "-c", program], capture_output=True, env=env, check=True)
-    assert json.loads(done.stdout)["tools"][0]["name"] == "crm__total"
+def test_the_manuals_example_runs(upstream, tmp_path):
+    [program], port = blocks("docs/mcp.md", "python"), free_port()
+    create_key, serve = blocks("docs/mcp.md", "sh")[1].splitlines()
+    script = f"""
+key=$({create_key})
+{serve} --port {port} >&2 &
+curl -so /dev/null --retry 60 --retry-delay 1 --retry-connrefused 127.0.0.1:{port}
+TOOLCRIB_URL=http://127.0.0.1:{port} TOOLCRIB_API_KEY=$key python -c "$PROGRAM"
+"""
+    assert json.loads(shell(script, tmp_path, PROGRAM=program))["tools"][0]["name"] == "crm__total"

@@ -1,13 +1,13 @@
 """From one import to an answer, through real MCP servers."""
 
 import json
-import re
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
+from tests.e2e.test_examples import blocks
 from tests.standin import call, check_tool, say
 from tests.unit.mcp import workshop
 from toolcrib.access.caller import LOCAL, Caller
@@ -43,14 +43,14 @@ def test_a_run_searches_calls_and_answers_over_stdio_and_http(
     web, claude, make_app, tmp_path, home, monkeypatch
 ):
     """The file is the manual's, pointed at servers on this machine."""
-    manual = (Path(__file__).parents[2] / "docs/mcp.md").read_text()
-    text = re.search(r"```json\n(.*?)```", manual, re.DOTALL)[1]
+    [text] = blocks("docs/mcp.md", "json")
     text = text.replace("https://mcp.example.com/mcp", web.url).replace("abc123", TOKEN)
     file = tmp_path / "claude_desktop_config.json"
     file.write_text(text.replace("mcp-server-time", str(BIN / "mcp-server-time")))
     web.before = lambda r: r["headers"].get("authorization") != f"Bearer {TOKEN}" and (401, {}, b"")
 
-    output = cli("import", file)
+    by_file = blocks("docs/mcp.md", "sh")[0].splitlines()[1]
+    output = cli(*by_file.replace(file.name, str(file)).split()[1:])
     assert "TOOLCRIB_SECRET_CRM_AUTHORIZATION" in output
     assert TOKEN not in output
 
@@ -92,12 +92,14 @@ def test_callers_do_not_share_a_servers_state(app, read_only):
 
 
 def test_a_server_is_imported_by_its_address_and_a_key_in_it_stays_out(web, app):
-    output = cli("import", f"{web.url}?api_key={TOKEN}", "--source", "crm")
+    by_address = blocks("docs/mcp.md", "sh")[0].splitlines()[0]
+    address = f"{web.url}?api_key={TOKEN}"
+    output = cli(*by_address.replace("https://mcp.example.com/mcp", address).split()[1:])
     tools = list(app.catalog.scan())
     assert len(tools) == len(workshop.NAMES)
     assert [tool.name for tool in tools if not tool.requires_approval] == [
-        "crm__about",
-        "crm__total",
+        "desk__about",
+        "desk__total",
     ]
     assert TOKEN not in output + tools[0].model_dump_json()
 

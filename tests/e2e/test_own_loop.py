@@ -54,9 +54,11 @@ def asked(*names, **fields):
 def test_the_examples_in_the_manual_run(client, claude, echo, capsys, monkeypatch):
     monkeypatch.setattr("builtins.input", lambda question: "y")
     both = calls(("refund_invoice", {"id": "42"}), ("convert", {"amount": 90, "rate": 0.5}))
-    claude.script(*LOOK_UP, find("refund"), both, repeat_result, say("The same"), *LOOK_UP)
+    claude.script(*LOOK_UP, call("my_points"), find("refund"), both, repeat_result)
+    claude.script(repeat_result, *LOOK_UP)
     run_page("own-loop.md")
 
+    assert "120" in [request.result_text for request in claude.requests if request.results]
     assert "45.00" in capsys.readouterr().out
     assert [r.path for r in echo.received] == ["/get_invoice", "/refund_invoice", "/get_invoice"]
     assert echo.received[1].headers["X-Toolcrib-User"] == "u_17"
@@ -191,14 +193,23 @@ def test_an_outage_raises_and_trying_again_repeats_nothing(client, monkeypatch):
 
 
 @on_local
-def test_calls_of_the_users_tools_never_reach_the_catalog(client, echo):
+def test_calls_of_the_users_tools_never_reach_the_catalog(client, echo, caplog):
     loop = client.loop([{"name": "get_invoice", "input_schema": {"type": "object"}}])
     given = {"type": "tool_result", "tool_use_id": "toolu_1", "content": "mine"}
     left_out, answered = loop.results(asked("get_invoice", "get_invoice"), [given])
     [member] = client.loop().results(asked("get_invoice", toolset_name="browser"))
 
     assert left_out["is_error"] and answered == given and echo.received == []
+    assert "get_invoice was passed as `given`" in caplog.text
     assert member["is_error"] and member["toolset_name"] == "browser"
+
+
+@on_local
+def test_a_slip_in_the_arguments_says_what_is_wanted(client):
+    [reply] = asked("get_invoice")
+    for arguments in [(reply,), (reply["content"],), ([reply], {"toolu_0": "120"})]:
+        with pytest.raises(errors.Invalid, match="list of messages"):
+            client.loop().results(*arguments)
 
 
 @on_server

@@ -144,10 +144,18 @@ class Client:
         return events
 
     def approve(
-        self, run_id: str, call_id: str, approve: bool = True, *, user: str | None = None
+        self,
+        run_id: str,
+        call_id: str,
+        approve: bool = True,
+        *,
+        user: str | None = None,
+        reason: str | None = None,
     ) -> Run:
         """Approve or decline a pending call, and return the run once it has ended or waits."""
-        decision = checked(runs.Approval, call_id=call_id, approve=approve, user=user)
+        decision = checked(
+            runs.Approval, call_id=call_id, approve=approve, user=user, reason=reason
+        )
         return self._settled(self.connection.send(runs.approve, run_id, decision))
 
     def give_result(

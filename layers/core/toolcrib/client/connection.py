@@ -1,6 +1,7 @@
 """Run operations on the local data or on a server."""
 
 import inspect
+from functools import cache
 from typing import Any, Protocol, get_type_hints
 from urllib.parse import quote
 
@@ -15,6 +16,8 @@ from toolcrib.settings import Settings
 
 # Above API Gateway's 29 s, with room for a local server that is reading a large source.
 _TIMEOUT_S = 120
+_OR_LOCAL = "To use local data, give no TOOLCRIB_URL or `url`."
+_signature, _type_hints = cache(inspect.signature), cache(get_type_hints)
 _ERRORS = {error.status: error for error in ToolcribError.__subclasses__()}
 
 
@@ -52,12 +55,17 @@ class Remote:
         from toolcrib.targets.download import POOL
 
         if not settings.url or not settings.url.startswith(("http://", "https://")):
-            raise Invalid("TOOLCRIB_URL must start with http:// or https://.")
+            raise Invalid(
+                "A server's address (TOOLCRIB_URL or `url`) starts with http:// or https://. "
+                "A folder of local data goes in TOOLCRIB_HOME or `home`."
+            )
         if settings.api_key is None:
-            raise Invalid("TOOLCRIB_URL is set, so TOOLCRIB_API_KEY must hold a key for it.")
+            raise Invalid(f"A server needs a key: set TOOLCRIB_API_KEY or `api_key`. {_OR_LOCAL}")
         key = settings.api_key.get_secret_value().strip()
         if not (key.isascii() and key.isprintable()):  # The HTTP client's error would quote it.
-            raise Invalid("TOOLCRIB_API_KEY holds a character that no key has.")
+            raise Invalid(
+                "The key (TOOLCRIB_API_KEY or `api_key`) holds a character that none has."
+            )
         self._url = settings.url
         self._http = httpx2.Client(
             base_url=settings.url,
@@ -69,7 +77,7 @@ class Remote:
     def send(self, operation: Operation[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R:
         import httpx2
 
-        bound = inspect.signature(operation.function).bind(None, None, *args, **kwargs)
+        bound = _signature(operation.function).bind(None, None, *args, **kwargs)
         values = {name: value for name, value in bound.arguments.items() if value is not None}
         path, headers = operation.path, {"Content-Type": "application/json"}
         for name in [name for name in values if f"{{{name}}}" in path]:
@@ -85,10 +93,12 @@ class Remote:
                 operation.method, path, params=values, headers=headers, content=content
             )
         except httpx2.HTTPError as exc:
-            raise Unavailable(f"No answer from {self._url}: {exc}") from exc
+            down = isinstance(exc, httpx2.ConnectError)
+            hint = f" Is `toolcrib serve` running? {_OR_LOCAL}" if down else ""
+            raise Unavailable(f"No answer from {self._url}: {str(exc).rstrip('.')}.{hint}") from exc
         if not response.is_success:
             raise self._error(response)
-        result: type[R] = get_type_hints(operation.function)["return"]
+        result: type[R] = _type_hints(operation.function)["return"]
         try:
             return result.model_validate_json(response.content)
         except ValidationError:

@@ -1,5 +1,6 @@
 """toolcrib's part in a conversation that the user's own code has with Claude."""
 
+import logging
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from copy import deepcopy
@@ -24,6 +25,8 @@ if TYPE_CHECKING:
     import anthropic
 
     from toolcrib.client.client import Client
+
+_log = logging.getLogger(__name__)
 
 # What Claude can act on. Any other error is the service's, and goes to the user.
 _REFUSALS = (Invalid, NotFound, Forbidden, TooLarge)
@@ -68,13 +71,20 @@ class Loop:
 
         `given` are the `tool_result` blocks for the calls that you have answered yourself.
         """
-        calls = list(_blocks(messages[-1:], "tool_use"))
+        try:
+            calls = list(_blocks(messages[-1:], "tool_use"))
+            answered = {block["tool_use_id"]: block for block in given}
+        except (TypeError, AttributeError, KeyError):
+            raise Invalid(
+                "`results` takes the list of messages, with Claude's reply last, and as `given` "
+                "a list of `tool_result` blocks."
+            ) from None
         if not calls:
             raise Invalid("The last message calls no tool. Append Claude's reply first.")
         state, ids = self._state, [call["id"] for call in calls]
         with self._answering:
             state.results = {id: state.results[id] for id in ids if id in state.results}
-            state.results |= {block["tool_use_id"]: block for block in given}
+            state.results |= answered
             loaded = self._loaded(messages)
             # In turn, so that two searches do not both load one tool.
             for call in self._open(calls):
@@ -134,6 +144,7 @@ class Loop:
         name, input = call["name"], call["input"]
         # A toolset's member may share its name with any other tool.
         if call.get("toolset_name") or (name in self._state.own and name not in self._functions):
+            _log.warning("No result for a call of %s was passed as `given`.", name)
             raise NotFound(f"This program does not run {name}.")
         if name == READ_RESULT_TOOL:
             with self._storing:

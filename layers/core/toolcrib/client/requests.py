@@ -16,7 +16,9 @@ def checked(model: type[R], /, **fields: Any) -> R:
     try:
         return model(**from_json(to_json(fields), allow_inf_nan=False))
     except ValidationError as exc:
-        raise Invalid(explain(exc.errors())) from None
+        unknown = fields.keys() - model.model_fields.keys()
+        known = f". The fields are {', '.join(model.model_fields)}." if unknown else ""
+        raise Invalid(explain(exc.errors()) + known) from None
     except ValueError as exc:
         raise Invalid(f"An argument is not JSON: {exc}") from None
 

@@ -8,6 +8,7 @@ from collections import deque
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 from contextvars import ContextVar
+from functools import cache
 from typing import Any
 from urllib.parse import quote
 
@@ -41,6 +42,8 @@ _SESSION_GONE = re.compile(rb"(?i)no valid session id|server not initialized|\Ai
 
 # The SDK hands a caller's context on to the task that posts its request.
 call_deadline: ContextVar[float | None] = ContextVar("call_deadline", default=None)
+# Loading the certificates for each new session would hold up all the others.
+_tls = cache(httpx2.create_ssl_context)
 
 
 def with_secrets(server: Server, secret: Callable[[str], str]) -> Server:
@@ -126,7 +129,7 @@ class _Http(httpx2.AsyncClient):
     def __init__(self, server: McpServer, authorize: Authorize | None) -> None:
         # Each call has a deadline of its own.
         timeout = httpx2.Timeout(None, connect=10)
-        super().__init__(headers=server.headers, timeout=timeout, limits=POOL)
+        super().__init__(headers=server.headers, timeout=timeout, limits=POOL, verify=_tls())
         self._authorize = authorize
 
     async def send(self, request: httpx2.Request, **options: Any) -> httpx2.Response:
