@@ -31,6 +31,11 @@ def test_yaml_scalars_follow_version_1_2():
     }
 
 
+def test_yaml_may_hold_the_stray_characters_of_published_descriptions():
+    text = "a: |\n  \t\n  it\x92s\u2028here\nb: 1"
+    assert parse(text.encode()) == {"a": "\nit s here\n", "b": 1}
+
+
 def test_in_a_yaml_merge_own_keys_win_and_then_the_first():
     text = "a: &a {x: 1, y: 1}\nb: &b {y: 2, z: 2}\nc:\n  x: 0\n  <<: [*a, *b]"
     assert parse(text.encode())["c"] == {"x": 0, "y": 1, "z": 2}
@@ -65,6 +70,8 @@ BOMBS = {
         "a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(60))
     ).encode(),
     "long aliases": lambda: b"- &a " + b"x" * 100_000 + b"\n- *a" * 10_000,
+    "modest aliases": lambda: b"- &a [" + b"x," * 1000 + b"]" + b"\n- *a" * 1000,
+    "yaml values": lambda: gzip.compress(b"- x\n" * 11_000_000, 1),
     "gzip": lambda: gzip.compress(b" " * 10_000_000) * 500,
     "values": lambda: gzip.compress(b"[" + b"[]," * 20_000_000 + b"[]]", 1),
     "json depth": lambda: b"[" * 1_000_000,

@@ -12,7 +12,7 @@ from tests.unit.catalog.samples import taking, tool
 from tests.unit.catalog.test_admit import accepts
 from toolcrib.catalog.admit import FIELDS, admit
 from toolcrib.catalog.repair import rename_keys
-from toolcrib.catalog.schema import without_faults
+from toolcrib.catalog.schema import upgrade
 from toolcrib.errors import Invalid, ToolcribError
 from toolcrib.sources.definitions import from_any
 from toolcrib.sources.documents import parse
@@ -57,7 +57,8 @@ def test_any_schema_is_refused_or_accepted_by_claude(schema):
     check_admission(tool("t", input_schema=schema))
     check_admission(taking(a=schema))
     with suppress(Invalid):
-        check_admission(tool("t", input_schema=without_faults(taking(a=schema)["input_schema"])))
+        forgiven = upgrade(taking(a=schema)["input_schema"], forgiving=True).root
+        check_admission(tool("t", input_schema=forgiven))
 
 
 KEYS = [

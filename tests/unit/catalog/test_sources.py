@@ -1,4 +1,5 @@
 import json
+import subprocess
 import sys
 
 import pytest
@@ -6,12 +7,13 @@ import pytest
 from tests.unit.catalog.samples import api, by_name, tool
 from toolcrib import alarms
 from toolcrib.access.caller import LOCAL, Caller
-from toolcrib.client import importing
+from toolcrib.client import batches, importing
 from toolcrib.errors import Forbidden, Invalid, Unavailable
 from toolcrib.operations import sources as ops
 from toolcrib.operations.search import SearchRequest, search
 from toolcrib.operations.tools import Definition, Definitions, put_tool, put_tools
 from toolcrib.ports import Task
+from toolcrib.sources import batch
 from toolcrib.sources.source import SourceSettings
 
 ADMIN = Caller(name="ops", role="admin")
@@ -56,16 +58,89 @@ def test_a_refused_definition_keeps_its_older_version(crib, file, broken):
 
 def test_an_import_that_breaks_off_removes_nothing(crib, file, monkeypatch):
     crib("import", file([tool("old")]), "--source", "s")
-    batches = importing._batches
 
     def first_only(*args):
-        yield next(batches(*args))
+        yield next(batches.batches(*args))
         raise Unavailable("The connection broke.")
 
-    monkeypatch.setattr(importing, "_batches", first_only)
+    monkeypatch.setattr(importing, "with_progress", first_only)
     with pytest.raises(Unavailable):
         crib("import", file([tool("new")]), "--source", "s")
     assert names(crib) == ["s__new", "s__old"]
+    assert crib("sources", "show", "s")["tool_count"] == 2
+
+
+@pytest.mark.parametrize("most", [1, 2, 3])
+def test_a_large_source_is_pruned_in_ranges(crib, file, monkeypatch, most):
+    monkeypatch.setattr(batches, "PRUNE_NAMES", most)
+    kept = [tool(name) for name in ("a.b", "a_b", "m", "m-", "é")]
+    crib("import", file([*kept, *map(tool, ["-", "a", "a_c", "m0", "zz"])]), "--source", "s")
+    crib("import", file([tool("x")], "other.json"), "--source", "s2")
+
+    report = crib("import", file(kept), "--source", "s")
+    assert report["removed"] == ["s__-", "s__a", "s__a_c", "s__m0", "s__zz"]
+    assert names(crib) == sorted(["s2__x", *report["stored"]])
+    assert crib("sources", "show", "s")["tool_count"] == len(kept)
+
+
+@pytest.mark.parametrize("lost", ["item.json", "operation.json"])
+def test_a_missing_part_of_a_document_removes_nothing(crib, file, lost):
+    parts = {
+        "item.json": file({"get": {"operationId": "b"}}, "item.json"),
+        "operation.json": file({"operationId": "c"}, "operation.json"),
+    }
+    document = api(a="get")
+    document["paths"] |= {"/b": {"$ref": "item.json"}, "/c": {"get": {"$ref": "operation.json"}}}
+    path = file(document)
+    crib("import", path, "--include", "?")
+    parts[lost].unlink()
+
+    assert lost in crib("sources", "sync", status=1)["refused"][0]["reason"]
+    crib("import", path, "--disabled", status=1)
+    shown = {name: each["enabled"] for name, each in by_name(crib("tools")).items()}
+    assert shown == {"shop__a": False, "shop__b": False, "shop__c": False}
+
+
+def test_an_import_that_could_not_prune_does_not_let_the_next_one_loosen(crib, file):
+    def document(method):
+        whole = api(orders=method)
+        return whole | {"paths": whole["paths"] | {"/b": {"$ref": "gone.json"}}}
+
+    crib("import", file(document("post")), status=1)
+    assert crib("sources", "show", "shop")["synced_at"]
+    assert crib("import", file(document("get")), status=1)["held"] == ["shop__orders"]
+
+
+def test_an_unchanged_definition_is_not_admitted_again_until_the_rules_change(
+    crib, file, monkeypatch
+):
+    path = file([tool("a.b", read_only=True), tool("c")])
+    first = crib("import", path, "--source", "s")
+    admit, admitted = batch.admit, []
+    monkeypatch.setattr(batch, "admit", lambda *args: admitted.append(args) or admit(*args))
+
+    assert crib("sources", "sync") == first | {"added": []}
+    assert crib("import", path, "--source", "s", "--approval", "never")["changed"] == {
+        "s__c": ["requires_approval"]
+    }
+    assert not admitted
+    monkeypatch.setattr(batch, "RULES_VERSION", 0)
+    assert not crib("sources", "sync")["changed"] and len(admitted) == 2
+
+
+def test_a_name_too_long_to_keep_is_refused_and_not_stored_then_removed(crib, file):
+    report = crib("import", file([tool("a"), tool("b" * 1001)]), "--source", "s", status=1)
+
+    assert (report["added"], report["removed"]) == (["s__a"], [])
+
+
+def test_a_piped_document_has_no_folder_to_refer_to():
+    document = api(a="post")
+    document["paths"]["/a"]["post"]["requestBody"] = {"$ref": "null"}
+    command = [sys.executable, "-c", "from toolcrib.cli import app; app()", "import", "-"]
+    result = subprocess.run(command, input=json.dumps(document), capture_output=True, text=True)
+
+    assert result.returncode == 1 and "needs the document's folder" in result.stderr
 
 
 @pytest.mark.parametrize("page", [None, [], {"error": "down"}])
@@ -314,6 +389,7 @@ def test_an_export_restores_the_catalog_whole(app, crib, file, tmp_path, monkeyp
     assert json.dumps(crib("tools")) == json.dumps(tools)
     assert crib("export") == export
     assert crib("sources", "show", "shop")["next_sync_at"]
+    assert [each["tool_count"] for each in crib("sources")["sources"]] == [2, 2]
     for report in (crib("import", path), crib("sources", "sync")):
         assert not report["added"] and not report["changed"]
     with pytest.raises(Invalid, match="version"):

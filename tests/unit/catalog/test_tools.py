@@ -48,8 +48,8 @@ def test_names_that_collide_after_repair_keep_their_own_tools(crib, file):
 
 
 def test_a_file_of_too_many_definitions_is_refused_at_once(crib, file):
-    with pytest.raises(TooLarge, match="50,000"):
-        crib("import", file([{}] * 50_001))
+    with pytest.raises(TooLarge, match="200,000"):
+        crib("import", file([{}] * 200_001))
 
 
 def test_a_dry_run_stores_nothing(app, crib, file):

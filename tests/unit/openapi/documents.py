@@ -3,7 +3,8 @@
 from tests.standin import check_tool
 from toolcrib.catalog.admit import admit
 from toolcrib.catalog.arguments import find_faults
-from toolcrib.sources.openapi import Refused, convert
+from toolcrib.sources.openapi import convert
+from toolcrib.sources.report import Refusal
 
 STRING = {"type": "string"}
 
@@ -41,7 +42,7 @@ def ref(name):
 def tools(document, base_url=None, location=None, **options):
     """Return the tools by name. None may be refused, by toolcrib or by the stand-in."""
     results = list(convert(document, location, base_url, **options))
-    assert [each for each in results if isinstance(each, Refused)] == []
+    assert [each for each in results if isinstance(each, Refusal)] == []
     admitted = [admit(raw) for raw in results]
     for tool in admitted:
         check_tool(tool.definition())

@@ -6,8 +6,9 @@ import pytest
 
 from toolcrib.catalog.target import BearerAuth, QueryAuth
 from toolcrib.errors import Invalid
-from toolcrib.sources.documents import read
-from toolcrib.sources.openapi import Refused, convert, is_openapi
+from toolcrib.sources.listing import kind_of
+from toolcrib.sources.openapi import convert
+from toolcrib.sources.report import Refusal
 
 from .documents import STRING, body, document, fields, only_tool, parameter, ref, swagger, tools
 
@@ -15,11 +16,12 @@ HOME = "http://docs.test:8000/api/openapi.json?key=1"
 
 
 def refusals(*args, **options):
-    return {r.name: r.reason for r in convert(*args, **options) if isinstance(r, Refused)}
+    return {r.name: r.reason for r in convert(*args, **options) if isinstance(r, Refusal)}
 
 
 def test_only_known_versions_are_taken():
-    assert is_openapi({"swagger": 2.0}) and not is_openapi([]) and not is_openapi({"openapi": {}})
+    assert kind_of({"swagger": 2.0}) == "openapi"
+    assert kind_of([]) == kind_of({"openapi": {}}) == "definitions"
     with pytest.raises(Invalid, match=r"Version 1\.2"):
         convert({"swagger": "1.2"}, None)
 
@@ -61,6 +63,9 @@ def test_descriptions_are_plain_text(operation, description):
         ("DELETE /bins", None, False, True),
         ("GET /auth/revoke", None, False, False),
         ("GET /auth/revoke", "GetAuthRevoke", False, False),
+        ("GET /user/log-out", "getSession", False, False),
+        ("GET /session/create/{name}", "get_session", False, False),
+        ("GET /PayRuns/{id}", "getPayRun", True, False),
         ("GET /jobs/{id}:cancel", "jobs7", False, False),
         ("GET /doc/share", "doc_share_doc_share_get", False, False),
     ],
@@ -161,9 +166,36 @@ def test_references_are_relative_to_the_file_that_holds_them(tmp_path):
     (tmp_path / "a b/pet.json").write_text(json.dumps(pet))
     (tmp_path / "age.yaml").write_text("type: integer")
     api = document(requestBody=body({"$ref": "a%20b/pet.json#/Pet"}))
-    tool = only_tool(api, location=str(tmp_path / "api.yaml"), load=read)
+    tool = only_tool(api, location=str(tmp_path / "api.yaml"))
 
     assert tool.input_schema["properties"] == {"name": STRING, "age": {"type": "integer"}}
+
+
+def test_whole_sections_may_stand_in_other_files(tmp_path):
+    files = {
+        "paths.json": {"/bins": {"post": {"requestBody": body(ref("Bin"))}}},
+        "schemas.json": {"Bin": {"$ref": "bin.json"}, "Code": STRING},
+        "bin.json": fields(code=ref("Code")),
+    }
+    for name, content in files.items():
+        (tmp_path / name).write_text(json.dumps(content))
+    api = document(schemas={"$ref": "schemas.json"}) | {"paths": {"$ref": "paths.json"}}
+
+    tool = only_tool(api, location=str(tmp_path / "api.json"))
+    assert tool.input_schema["properties"] == {"code": STRING}
+
+
+def test_a_section_that_refers_to_itself_is_refused():
+    api = document(requestBody=body(ref("A")), schemas=ref("B"))
+
+    assert "leads nowhere" in refusals(api, None)["post_bins"]
+
+
+def test_a_method_that_cannot_be_sent_is_refused_by_name():
+    item = {"query": {"operationId": "a"}, "additionalOperations": {"COPY": {"operationId": "b"}}}
+    api = document() | {"openapi": "3.2.0", "paths": {"/": item}}
+
+    assert list(refusals(api, None)) == ["a", "b"]
 
 
 @pytest.mark.parametrize(
@@ -176,7 +208,7 @@ def test_a_reference_never_leaves_the_folder(tmp_path, stub, address):
     (tmp_path / "api/link.json").symlink_to(out)
     api = document(requestBody=body({"$ref": address.format(out=out, url=stub.url)}))
 
-    assert "outside" in refusals(api, str(tmp_path / "api/api.json"), load=read)["post_bins"]
+    assert "outside" in refusals(api, str(tmp_path / "api/api.json"))["post_bins"]
     assert stub.seen == []
 
 
@@ -184,7 +216,7 @@ def test_a_reference_never_leaves_the_origin(stub, other, tmp_path):
     stub.reply(200, json.dumps(STRING))
     addresses = ["../a.json", "/a.json", other.url, other.url[5:], tmp_path.as_uri()]
     paths = {f"/{n}": {"put": {"requestBody": body({"$ref": a})}} for n, a in enumerate(addresses)}
-    refused = refusals(document() | {"paths": paths}, f"{stub.url}/v1/api.json", load=read)
+    refused = refusals(document() | {"paths": paths}, f"{stub.url}/v1/api.json")
 
     assert list(refused) == ["put_2", "put_3", "put_4"]
     assert [seen.path for seen in stub.seen] == ["/a.json"] and other.seen == []

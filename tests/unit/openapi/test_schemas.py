@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from toolcrib.errors import TooLarge
-from toolcrib.sources.openapi import budget, convert
+from toolcrib.sources.openapi import convert, references
 from toolcrib.sources.openapi.schemas import MAX_SCHEMA_BYTES
 
 from .documents import STRING, accepts, body, document, fields, only_tool, parameter, ref
@@ -149,13 +149,21 @@ def test_a_huge_argument_does_not_flatten_a_small_one():
 
 
 def test_a_document_that_needs_too_much_work_is_refused_whole(monkeypatch):
-    monkeypatch.setattr(budget, "MAX_STEPS", 50_000)
+    monkeypatch.setattr(references, "FREE_STEPS", 50_000)
     bomb = levels(30, lambda below: fields(**dict.fromkeys("abcdefghi", below)))
     api = document(requestBody=body(ref("L0")), schemas=bomb)
     api["paths"] = {f"/{n}": api["paths"]["/bins"] for n in range(100)}
 
     with pytest.raises(TooLarge, match="expand too far"):
         convert(api, None)
+    assert len(convert(api, None, selects=lambda raw: raw["name"] == "post_7")) == 1
+
+
+def test_a_large_document_is_allowed_work_in_step_with_its_size(monkeypatch):
+    monkeypatch.setattr(references, "FREE_STEPS", 0)
+    paths = {f"/{n}": {"put": {"requestBody": body(fields(a={**STRING}))}} for n in range(300)}
+
+    assert len(convert(document() | {"paths": paths}, None)) == 300
 
 
 KEYS = """$ref type enum const properties items required allOf oneOf anyOf nullable readOnly format

@@ -7,12 +7,15 @@ from pydantic import ValidationError
 
 from toolcrib.catalog.arguments import find_faults
 from toolcrib.catalog.entries import check_entry, entry_name, is_entry
-from toolcrib.catalog.names import prefix_of, spare_name, tool_name
+from toolcrib.catalog.names import possible_names, prefix_of, tool_name
 from toolcrib.catalog.repair import rename, rename_keys, repair
 from toolcrib.catalog.schema import upgrade
 from toolcrib.catalog.tool import Json, Original, Tool
 from toolcrib.catalog.values import MAX_TOOL_BYTES, brief, check_value, whole_text
 from toolcrib.errors import Invalid, explain
+
+# Raise it with any change to what `admit` returns, so that a sync admits unchanged tools again.
+RULES_VERSION = 1
 
 FIELDS = frozenset(Tool.model_fields)
 # The Messages API's settings for one request, and the labels that import filters read.
@@ -39,7 +42,7 @@ def admit(raw: Json, source: str | None = None) -> Tool:
         fields |= {"name": tool_name(name, source), "input_schema": schema}
         fields |= {"source": source} if source else {}
         own_name = name
-        if earlier and not source and name in (tool_name(earlier.name), spare_name(earlier.name)):
+        if earlier and not source and name in possible_names(earlier.name, None):
             own_name = earlier.name
         if schema is not given or fields["name"] != prefix_of(source) + own_name:
             fields["original"] = Original(name=own_name, input_schema=given, arguments=arguments)

@@ -25,9 +25,12 @@ class Change:
     names: list[str]
 
 
-def scan_names(store: Store, partition: str, after: str = "", prefix: str = "") -> Iterator[Item]:
+def scan_names(
+    store: Store, partition: str, after: str = "", prefix: str = "", before: str = "~"
+) -> Iterator[Item]:
     """Yield the items of a partition whose keys are names, a page at a time."""
-    after, before = max(after, prefix), f"{prefix}~"  # "~" sorts after a name's characters.
+    # "~" sorts after a name's characters.
+    after, before = max(after, prefix), min(before, f"{prefix}~")
     while after < before and (page := store.scan(partition, after=after, before=before, limit=500)):
         yield from page
         after = page[-1].key

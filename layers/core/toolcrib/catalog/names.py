@@ -42,6 +42,10 @@ def spare_name(name: str, source: str | None = None) -> str:
     return _marked(prefix_of(source) + (_spell(name, "_-") or "tool"), name)
 
 
+def possible_names(name: str, source: str | None) -> tuple[str, str]:
+    return tool_name(name, source), spare_name(name, source)
+
+
 def argument_names(names: Collection[str], taken: Iterable[str]) -> dict[str, str]:
     """Return a new name for each one that Claude refuses."""
     used, renamed = {*names, *taken}, {}
@@ -55,10 +59,10 @@ def argument_names(names: Collection[str], taken: Iterable[str]) -> dict[str, st
 
 
 def _spell(name: str, signs: str) -> str:
-    letters = "".join(
-        c for c in unicodedata.normalize("NFKD", name) if not unicodedata.combining(c)
-    )
-    return re.sub(f"[^a-zA-Z0-9{signs}]+", "_", letters).strip("_")
+    if not name.isascii():
+        letters = unicodedata.normalize("NFKD", name)
+        name = "".join(letter for letter in letters if not unicodedata.combining(letter))
+    return re.sub(f"[^a-zA-Z0-9{signs}]+", "_", name).strip("_")
 
 
 def _marked(stem: str, name: str) -> str:

@@ -1,17 +1,21 @@
-"""Check a schema and bring it to draft 2020-12, in one walk.
-
-Validating against the metaschema takes 2.5 ms for a small tool, too slow for a large import. The
-table below holds the same rules, and a property test keeps the two in step.
-"""
+"""Check a schema and bring it to draft 2020-12, in one walk."""
 
 import re
-from collections.abc import Callable
 from dataclasses import dataclass
 from graphlib import CycleError, TopologicalSorter
 from typing import Any
 from urllib.parse import unquote, urljoin
 
 from toolcrib.catalog.dialects import modern
+from toolcrib.catalog.keywords import (
+    IDENTIFIERS,
+    NOTES,
+    RULES,
+    SAY_NOTHING,
+    TYPES,
+    checked_types,
+    is_identifier,
+)
 from toolcrib.catalog.patterns import check_pattern
 from toolcrib.catalog.tool import Json
 from toolcrib.catalog.values import brief
@@ -20,58 +24,6 @@ from toolcrib.errors import Invalid
 DEFS = "#/$defs/"
 # Targets that lie inside one another are each copied, which must not multiply without bound.
 _MAX_NODES = 200_000
-_DRAFT = "https://json-schema.org/draft/2020-12/schema"
-_TYPES = ("string", "object", "array", "integer", "number", "boolean", "null")
-_ANCHOR = re.compile(r"[A-Za-z_][-A-Za-z0-9._]*")
-
-
-def _is_number(value: Any) -> bool:
-    return type(value) in (int, float)
-
-
-def _is_names(value: Any) -> bool:
-    return type(value) is list and all(type(name) is str for name in value)
-
-
-# What each kind of value must be, and the keywords of that kind.
-_KINDS: dict[str, tuple[Callable[[Any], bool], str]] = {
-    "a schema": (
-        lambda v: True,
-        "items contains additionalProperties propertyNames if then else not unevaluatedItems "
-        "unevaluatedProperties contentSchema",
-    ),
-    "a list of schemas": (lambda v: type(v) is list and bool(v), "allOf anyOf oneOf prefixItems"),
-    "an object of schemas": (
-        lambda v: type(v) is dict,
-        "properties patternProperties dependentSchemas $defs definitions dependencies",
-    ),
-    "a number": (_is_number, "minimum maximum exclusiveMinimum exclusiveMaximum"),
-    "a number above 0": (lambda v: _is_number(v) and v > 0, "multipleOf"),
-    "a whole number from 0": (
-        lambda v: _is_number(v) and v >= 0 and v == int(v),
-        "minLength maxLength minItems maxItems minContains maxContains minProperties maxProperties",
-    ),
-    "true or false": (lambda v: type(v) is bool, "uniqueItems"),
-    "a list": (lambda v: type(v) is list, "enum"),
-    "a list of names": (_is_names, "required"),
-    "an object of lists of names": (
-        lambda v: type(v) is dict and all(map(_is_names, v.values())),
-        "dependentRequired",
-    ),
-    "text": (lambda v: type(v) is str, "pattern $ref"),
-    "a type": (lambda v: True, "type"),
-}
-_RULES = {key: (kind, test) for kind, (test, keys) in _KINDS.items() for key in keys.split()}
-# From draft 3. The parent has taken note of a `required` that is true.
-_SAY_NOTHING = (("type", "any"), ("required", True), ("required", False))
-# These reject no value, so a malformed one is dropped and nothing is lost.
-_NOTES: dict[str, type] = {
-    **dict.fromkeys(("title", "description", "format", "$comment"), str),
-    **dict.fromkeys(("contentEncoding", "contentMediaType"), str),
-    **dict.fromkeys(("deprecated", "readOnly", "writeOnly"), bool),
-    "examples": list,
-}
-_IDENTIFIERS = ("$id", "$anchor", "$dynamicAnchor", "$recursiveAnchor", "$vocabulary", "$schema")
 
 
 @dataclass(frozen=True)
@@ -85,23 +37,16 @@ class Schema:
     was_valid: bool
 
 
-def upgrade(schema: Json) -> Schema:
+def upgrade(schema: Json, *, forgiving: bool = False) -> Schema:
+    """`forgiving` leaves out senseless keywords, for a target that checks its input itself."""
     try:
-        return _Walk(schema).finish()
-    except RecursionError:
-        raise Invalid("input_schema is nested too deeply.") from None
-
-
-def without_faults(schema: Json) -> Json:
-    """Leave out the keywords that make no sense, for a target that checks its input itself."""
-    try:
-        return _Walk(schema, forgiving=True).finish().root
+        return _Walk(schema, forgiving).finish()
     except RecursionError:
         raise Invalid("input_schema is nested too deeply.") from None
 
 
 class _Walk:
-    def __init__(self, schema: Json, *, forgiving: bool = False) -> None:
+    def __init__(self, schema: Json, forgiving: bool) -> None:
         self._forgiving = forgiving
         self._given = schema
         draft = str(schema.get("$schema"))
@@ -131,7 +76,7 @@ class _Walk:
                 was_valid = was_valid and defs[name] == target
             node["$ref"] = DEFS + names[id(target)]
         for node in self._identified:
-            for key in _IDENTIFIERS:
+            for key in IDENTIFIERS:
                 node.pop(key, None)
         root.pop("definitions", None)
         if defs:
@@ -155,13 +100,13 @@ class _Walk:
         root = path == "input_schema"
         node: Json = {}
         for key, value in modern(given, root=root, ref_stands_alone=self._ref_stands_alone).items():
-            if key in _NOTES:
-                if type(value) is not _NOTES[key]:
+            if key in NOTES:
+                if type(value) is not NOTES[key]:
                     continue
-            elif key == "type" and value in _TYPES:
+            elif key == "type" and value in TYPES:
                 pass
-            elif key in _RULES:
-                if value is None or (key, value) in _SAY_NOTHING:
+            elif key in RULES:
+                if value is None or (key, value) in SAY_NOTHING:
                     continue
                 try:
                     value = self._checked(key, value, path, base)
@@ -169,11 +114,11 @@ class _Walk:
                     if self._forgiving:
                         continue
                     raise
-            elif key in _IDENTIFIERS:
+            elif key in IDENTIFIERS:
                 self._identified.append(node)
                 if key in ("$anchor", "$dynamicAnchor"):
                     self._places[f"{base}#{value}"] = given
-                if not _is_identifier(key, value):
+                if not is_identifier(key, value):
                     continue
             node[key] = value
         if "$ref" in node:
@@ -183,8 +128,8 @@ class _Walk:
 
     def _checked(self, key: str, value: Any, path: str, base: str) -> Any:
         if key == "type":
-            return _types(value, path)
-        kind, test = _RULES[key]
+            return checked_types(value, path)
+        kind, test = RULES[key]
         path = f"{path}.{key}"
         if kind == "an object of schemas" and value == []:
             value = {}  # PHP writes an empty object so.
@@ -235,24 +180,6 @@ def _locate(reference: str, base: str) -> tuple[str, str]:
         return urljoin(base, address) if address else base, unquote(fragment)
     except ValueError:
         raise Invalid(f"{brief(reference)} in input_schema is not a URI.") from None
-
-
-def _types(value: Any, path: str) -> Any:
-    names = [
-        str(name).lower() if name is not None else "null"
-        for name in (value if type(value) is list else [value])
-    ]
-    if not names or not set(names) <= set(_TYPES):
-        raise Invalid(f"{path}.type is {brief(value)}, and must be one of {', '.join(_TYPES)}.")
-    return list(dict.fromkeys(names)) if type(value) is list else names[0]
-
-
-def _is_identifier(key: str, value: Any) -> bool:
-    if type(value) is not str or key == "$vocabulary":
-        return False
-    if key == "$schema":
-        return value.removesuffix("#") == _DRAFT
-    return "#" not in value[:-1] if key == "$id" else _ANCHOR.fullmatch(value) is not None
 
 
 def _free_name(name: str, defs: Json) -> str:

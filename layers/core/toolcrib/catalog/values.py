@@ -11,10 +11,12 @@ MAX_TOOL_BYTES = 1_000_000
 # Levels of objects and arrays. Validators recurse about ten frames for each.
 MAX_DEPTH = 64
 
+_COMPACT = json.JSONEncoder(allow_nan=False, ensure_ascii=False, separators=(",", ":"))
+
 
 def check_value(value: Any, what: str, max_bytes: int) -> None:
     try:
-        text = json.dumps(value, allow_nan=False, ensure_ascii=False, separators=(",", ":"))
+        text = _COMPACT.encode(value)
         size = len(text.encode())
     except UnicodeEncodeError as exc:
         half = ascii(exc.object[exc.start])

@@ -6,8 +6,10 @@ from typing import Annotated, Any
 
 import typer
 
+from toolcrib.cli import source_options as options
 from toolcrib.cli import sources
 from toolcrib.cli.common import AsJson, connection, note, print_json, print_table, read_all, say
+from toolcrib.cli.import_report import count, finish
 
 commands = typer.Typer()
 tools = typer.Typer(help="List, show, change and remove tools.", invoke_without_command=True)
@@ -25,33 +27,33 @@ def import_(
         str | None,
         typer.Option(metavar="NAME", help="Name the tools NAME__tool, and remove any it dropped."),
     ] = None,
-    base_url: sources.BaseUrl = None,
-    approval: sources.Approval = None,
-    dry_run: sources.DryRun = False,
-    loosen: sources.Loosen = False,
-    include: sources.Include = None,
-    exclude: sources.Exclude = None,
-    tags: sources.Tags = None,
-    read_only: sources.ReadOnly = None,
-    enabled: sources.Enabled = None,
-    defer_loading: sources.Deferred = None,
-    timeout_seconds: sources.Timeout = None,
-    sync_minutes: sources.SyncMinutes = None,
-    bearer: sources.Bearer = None,
-    header_key: sources.HeaderKey = None,
-    query_key: sources.QueryKey = None,
-    basic: sources.Basic = None,
-    auth: sources.AuthJson = None,
+    base_url: options.BaseUrl = None,
+    approval: options.Approval = None,
+    dry_run: options.DryRun = False,
+    loosen: options.Loosen = False,
+    include: options.Include = None,
+    exclude: options.Exclude = None,
+    tags: options.Tags = None,
+    read_only: options.ReadOnly = None,
+    enabled: options.Enabled = None,
+    defer_loading: options.Deferred = None,
+    timeout_seconds: options.Timeout = None,
+    sync_minutes: options.SyncMinutes = None,
+    bearer: options.Bearer = None,
+    header_key: options.HeaderKey = None,
+    query_key: options.QueryKey = None,
+    basic: options.Basic = None,
+    auth: options.AuthJson = None,
     as_json: AsJson = False,
 ) -> None:
     """Import definitions, an OpenAPI document, MCP servers or an export."""
     from toolcrib.client.importing import Import
     from toolcrib.sources.source import check_name
 
-    stated = sources.settings_in(context.params)
+    stated = options.settings_in(context.params)
     name = None if source is None else check_name(source)
     with connection() as c:
-        sources.finish(c, Import(c, name, stated, dry_run, loosen).run(location), as_json)
+        finish(c, Import(c, name, stated, dry_run, loosen).run(location), as_json)
 
 
 @commands.command()
@@ -62,26 +64,19 @@ def export(
 ) -> None:
     """Write the tools, sources and settings to a file that `import` restores."""
     from toolcrib.operations.sources import export_tools, get_source
-    from toolcrib.sources.documents import MAX_DOCUMENT_BYTES
-    from toolcrib.sources.exports import FORMAT, VERSION
-    from toolcrib.sources.source import STATUS
+    from toolcrib.sources.documents import fits
+    from toolcrib.sources.exports import Export
 
     with connection() as c:
         found = [c.send(get_source, source)] if source else sources.all_sources(c)
         records = read_all(lambda cursor: c.send(export_tools, cursor, source), "tools").tools
-    # One line for each, so that two exports can be compared.
-    source_lines = ",\n".join(each.model_dump_json(exclude=STATUS) for each in found)
-    tool_lines = ",\n".join(record.model_dump_json(exclude_defaults=True) for record in records)
-    data = (
-        f'{{"format": "{FORMAT}", "version": {VERSION},\n'
-        f'"sources": [\n{source_lines}\n],\n"tools": [\n{tool_lines}\n]}}\n'
-    ).encode()
+    data = Export(sources=found, tools=records).as_file()
     if file is None:
         typer.echo(data, nl=False)
     else:
         file.write_bytes(data)
-        note(f"Wrote {sources.count(sum(r.state == 'listed' for r in records))} to {file}.")
-    if len(data) > MAX_DOCUMENT_BYTES:
+        note(f"Wrote {count(sum(r.state == 'listed' for r in records))} to {file}.")
+    if not fits(data):
         note("This is more than `import` reads at once. Export each --source by itself.")
         raise typer.Exit(1)
 
@@ -135,12 +130,12 @@ def show(name: str, as_json: AsJson = False) -> None:
 def set_(
     context: typer.Context,
     name: str,
-    enabled: sources.Enabled = None,
-    defer_loading: sources.Deferred = None,
+    enabled: options.Enabled = None,
+    defer_loading: options.Deferred = None,
     requires_approval: Annotated[
         bool | None, typer.Option("--approval/--no-approval", help="Whether calls wait.")
     ] = None,
-    timeout_seconds: sources.Timeout = None,
+    timeout_seconds: options.Timeout = None,
     read_only: Annotated[
         bool | None, typer.Option("--read-only/--no-read-only", help="It changes nothing.")
     ] = None,

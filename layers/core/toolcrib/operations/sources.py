@@ -14,6 +14,8 @@ from toolcrib.sources.registry import Registry
 from toolcrib.sources.report import Refusal, Report
 from toolcrib.sources.source import Kind, Source, SourceSettings, check_name
 
+_BOUND = r"^[A-Za-z0-9_-]{0,64}$"
+
 
 class _Request(BaseModel):
     model_config = ConfigDict(extra="forbid", use_attribute_docstrings=True)
@@ -45,8 +47,12 @@ class UploadRequest(_Update):
 
 
 class PruneRequest(_Request):
-    keep: list[str] = Field(min_length=1)
-    """The names, as the source gives them, of all the tools that it still has."""
+    keep: list[str] | None = Field(min_length=1)
+    """The names, as the source gives them, of the tools that it still has. Null keeps all."""
+    after: str = Field("", pattern=_BOUND)
+    """A large source goes in ranges. Leave the tools up to this name alone."""
+    through: str | None = Field(None, pattern=_BOUND)
+    """Leave the tools after this name alone."""
 
 
 class RestoreRequest(_Request):
@@ -80,7 +86,7 @@ def get_source(app: App, caller: Caller, name: str) -> Source:
 @operation("PUT", "/v1/sources/{name}", "admin")
 def import_source(app: App, caller: Caller, name: str, body: ImportRequest) -> Report:
     """Import a source from the `location` or MCP `server` in its settings."""
-    return app.sources.load(caller, name, body.settings, dry_run=body.dry_run, loosen=body.loosen)
+    return app.imports.load(caller, name, body.settings, dry_run=body.dry_run, loosen=body.loosen)
 
 
 @operation("PATCH", "/v1/sources/{name}", "admin")
@@ -99,22 +105,21 @@ def delete_source(app: App, caller: Caller, name: str) -> Report:
 def sync_source(app: App, caller: Caller, name: str, body: SyncRequest = SyncRequest()) -> Report:  # noqa: B008
     """Read a source again. This never loosens approval, or sends calls anywhere new, by itself."""
     if not body.background:
-        return app.sources.sync(caller, name, dry_run=body.dry_run, loosen=body.loosen)
+        return app.imports.sync(caller, name, dry_run=body.dry_run, loosen=body.loosen)
     if body.dry_run or body.loosen:
         raise Invalid("A sync in the background takes neither dry_run nor loosen.")
-    app.sources.sync_later(caller, name)
+    app.imports.sync_later(caller, name)
     return Report(notes=["The sync is queued. The source will show how it ended."])
 
 
 @operation("POST", "/v1/sources/{name}/tools", "admin")
 def upload_tools(app: App, caller: Caller, name: str, body: UploadRequest) -> Report:
     """Add or update one batch of a source's tools, as filtered by the sender. None is removed."""
-    from toolcrib.sources.definitions import from_any
     from toolcrib.sources.listing import listing_of
 
-    listing = listing_of([from_any(entry) for entry in body.tools])
+    listing = listing_of(body.tools)
     listing.refused += body.refused
-    return app.sources.store(
+    return app.imports.store(
         caller, name, body.kind, body.settings, listing, dry_run=body.dry_run, loosen=body.loosen
     )
 
@@ -123,7 +128,9 @@ def upload_tools(app: App, caller: Caller, name: str, body: UploadRequest) -> Re
 def prune_source(app: App, caller: Caller, name: str, body: PruneRequest) -> Report:
     """After the last batch, remove the tools that the source has dropped."""
     Registry(app.backend.store).get(name)
-    return app.sources.prune(name, body.keep, dry_run=body.dry_run)
+    return app.imports.prune(
+        name, body.keep, after=body.after, through=body.through, dry_run=body.dry_run
+    )
 
 
 @operation("GET", "/v1/export", "admin")
@@ -143,4 +150,6 @@ def export_tools(
 @operation("POST", "/v1/restore", "admin")
 def restore_tools(app: App, caller: Caller, body: RestoreRequest) -> Report:
     """Restore one batch of exported tools, with the sources that they belong to."""
-    return app.sources.restore(caller, body.sources, body.tools, dry_run=body.dry_run)
+    from toolcrib.sources.exports import restore
+
+    return restore(app.sources, caller, body.sources, body.tools, dry_run=body.dry_run)

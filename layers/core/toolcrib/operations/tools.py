@@ -81,11 +81,9 @@ def list_entries(app: App, caller: Caller, cursor: str | None = None) -> ToolPag
 @operation("POST", "/v1/tools", "admin")
 def put_tools(app: App, caller: Caller, body: Definitions) -> Report:
     """Add or update tools. One that cannot be repaired is refused, and the others are stored."""
-    from toolcrib.sources.definitions import from_any
     from toolcrib.sources.listing import listing_of
 
-    listing = listing_of([from_any(entry) for entry in body.tools])
-    return _edits(app, caller).add(listing, dry_run=body.dry_run)
+    return _edits(app, caller).add(listing_of(body.tools), dry_run=body.dry_run)
 
 
 @operation("GET", "/v1/tools/{name}", "search")

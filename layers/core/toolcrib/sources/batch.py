@@ -1,82 +1,29 @@
-"""Store one batch of definitions: admit them, name them, and write what has changed."""
+"""Plan one batch of definitions: admit them, name them, and find what has changed."""
 
-from collections import Counter
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
-from typing import TypeVar
+import hashlib
+from collections.abc import Iterable
+from functools import cached_property
+
+from pydantic_core import to_json
 
 from toolcrib.access.caller import Caller
-from toolcrib.catalog.admit import admit, under_name
+from toolcrib.catalog.admit import RULES_VERSION, admit, under_name
 from toolcrib.catalog.catalog import Catalog
-from toolcrib.catalog.names import prefix_of, spare_name, tool_name
-from toolcrib.catalog.schema import without_faults
+from toolcrib.catalog.names import possible_names, prefix_of, spare_name, tool_name
+from toolcrib.catalog.schema import upgrade
 from toolcrib.catalog.tool import Json, Tool
-from toolcrib.errors import Conflict, Forbidden, Invalid
-from toolcrib.ports import ABSENT, Store, Write
+from toolcrib.errors import Forbidden, Invalid
+from toolcrib.ports import Store
 from toolcrib.sources import guards
 from toolcrib.sources.listing import Listing, name_of
-from toolcrib.sources.records import Record, get_records, origin_in
-from toolcrib.sources.report import Refusal, Report
+from toolcrib.sources.plan import Plan, differences
+from toolcrib.sources.records import Record, get_records, main_origin, origin_in, records_after
+from toolcrib.sources.report import Refusal
 from toolcrib.sources.source import Source
-
-T = TypeVar("T")
-_ATTEMPTS = 5
-
-
-def retrying(work: Callable[[], T]) -> T:
-    """Read and write again if another admin changed the same tool meanwhile."""
-    for _ in range(_ATTEMPTS):
-        try:
-            return work()
-        except Conflict:
-            continue
-    raise Conflict("Others keep changing the same tools. Try again.")
-
-
-@dataclass
-class Plan:
-    """The writes that bring tools in line with their records, and the report of them."""
-
-    stored: dict[str, Tool]
-    report: Report = field(default_factory=Report)
-    tools: dict[str, Tool | None] = field(default_factory=dict)
-    records: dict[str, Write] = field(default_factory=dict)
-
-    def set(self, tool: Tool) -> None:
-        if (old := self.stored.get(tool.name)) is None:
-            self.report.added.append(tool.name)
-        elif old.model_dump_json() != tool.model_dump_json():
-            self.report.changed[tool.name] = differences(old, tool)
-        else:
-            return
-        self.tools[tool.name] = tool
-
-    def keep(self, record: Record, earlier: Record | None) -> None:
-        if earlier is None or earlier.model_dump_json() != record.model_dump_json():
-            self.records[record.name] = record.but(
-                version=earlier.version if earlier else ABSENT
-            ).put()
-
-    def apply(self, catalog: Catalog) -> None:
-        catalog.write(self.tools, self.records)
-
-
-def differences(old: Tool, new: Tool) -> list[str]:
-    """Compared as text, since Python holds 1, 1.0 and true equal and ignores the order of keys."""
-    return [
-        name
-        for name in Tool.model_fields
-        if old.model_dump_json(include={name}) != new.model_dump_json(include={name})
-    ]
-
-
-def main_origin(definitions: Iterable[Json]) -> str | None:
-    origins = Counter(filter(None, map(origin_in, definitions)))
-    return origins.most_common(1)[0][0] if origins else None
 
 
 class Batch:
-    """`reach` is set for a sync: the places that the source's tools went to before."""
+    """`hold` keeps approval from loosening. A `sync` lists the whole source, and nobody watches."""
 
     def __init__(
         self,
@@ -86,42 +33,71 @@ class Batch:
         source: Source | None,
         *,
         hold: bool = False,
-        reach: set[str] | None = None,
+        sync: bool = False,
     ) -> None:
         self._store, self._catalog, self._caller = store, catalog, caller
-        self._hold, self._reach = hold, reach
+        self._hold, self._sync = hold, sync
         self.source = source
         self._source_name = source.name if source else None
+        self._plan = Plan({})
+        self._records: dict[str, Record] = {}
+        self._asked: set[str] = set()
+        self._taken: set[str] = set()
+        self._notes: dict[str, None] = {}
 
     def plan(self, listing: Listing) -> Plan:
-        refused, admitted = list(listing.refused), []
-        self._notes: list[str] = []
-        for raw in listing.tools:
-            try:
-                admitted.append((name_of(raw), self._admit(raw)))
-            except Invalid as exc:
-                refused.append(Refusal(name=name_of(raw), reason=str(exc)))
-        if self.source and self.source.auth and not self.source.origin:
-            origin = main_origin(t.model_dump(include={"target"}) for _, t in admitted)
-            self.source = self.source.model_copy(update={"origin": origin})
+        plan, refused = self._plan, list(listing.refused)
+        raws = {name_of(raw) or "": raw for raw in listing.tools}
+        names = {given: tool_name(given, self._source_name) for given in raws}
+        if self._sync:  # DynamoDB bills a scan by the byte, and a read by the item.
+            prefix = prefix_of(self._source_name)
+            self._records = {r.name: r for r in records_after(self._store, "", prefix)}
+            plan.stored = {tool.name: tool for tool in self._catalog.scan(prefix=prefix)}
+        self._read(names.values())
 
-        names = {name for _, tool in admitted for name in self._names_for(tool)}
-        names |= {tool_name(r.name, self._source_name) for r in refused if r.name}
-        self._records = get_records(self._store, names)
-        self._plan = plan = Plan(self._catalog.get_many(names))
-        self._taken: set[str] = set()
-        for name, tool in admitted:
+        found: dict[str, Record | Tool] = {}
+        for given, raw in raws.items():
             try:
-                self._add(self._named(tool))
+                found[given] = self._unchanged(names[given], raw) or self._admit(raw)
+            except Invalid as exc:
+                refused.append(Refusal(name=given, reason=str(exc)))
+        self._read(
+            n for each in found.values() if isinstance(each, Tool) for n in self._names(each)
+        )
+        if self.source and self.source.auth and not self.source.origin:
+            self.source = self.source.model_copy(update={"origin": main_origin(raws.values())})
+
+        for given, each in found.items():
+            try:
+                if isinstance(each, Record):
+                    self._check_origin(each.definition, each)
+                    guards.check_tool(
+                        self._caller, tool := each.tool(self.source), plan.stored.get(each.name)
+                    )
+                    self._take(tool)
+                else:
+                    self._add(self._named(each), raws[given])
             except (Invalid, Forbidden) as exc:
-                refused.append(Refusal(name=name, reason=str(exc)))
-        # The older version of a refused definition stays, under the source's new settings.
-        for name in self._records.keys() & plan.stored.keys() - self._taken:
-            if self.source and self._records[name].source == self.source.name:
-                plan.set(self._records[name].tool(self.source))
-        plan.report.refused = refused
-        plan.report.notes = list(dict.fromkeys(self._notes))
+                refused.append(Refusal(name=given, reason=str(exc)))
+        if self.source:
+            self._keep_older_versions(self.source, refused)
+        plan.report.refused, plan.report.notes = refused, list(self._notes)
         return plan
+
+    def _read(self, names: Iterable[str]) -> None:
+        if not self._sync and (wanted := set(names) - self._asked):
+            self._asked |= wanted
+            self._records |= get_records(self._store, wanted)
+            self._plan.stored |= self._catalog.get_many(wanted)
+
+    def _digest(self, raw: Json) -> str:
+        made_of = [RULES_VERSION, self._source_name, self.source and self.source.kind, raw]
+        return hashlib.sha256(to_json(made_of)).hexdigest()[:32]
+
+    def _unchanged(self, name: str, raw: Json) -> Record | None:
+        record = self._records.get(name)
+        same = record and record.state == "listed" and record.digest == self._digest(raw)
+        return record if same else None
 
     def _admit(self, raw: Json) -> Tool:
         try:
@@ -131,17 +107,18 @@ class Batch:
             schema = raw.get("input_schema")
             if not self.source or self.source.kind != "openapi" or not isinstance(schema, dict):
                 raise
-            tool = admit({**raw, "input_schema": without_faults(schema)}, self._source_name)
-            self._notes.append(f"{tool.name}: {exc} That check is left to the API.")
+            schema = upgrade(schema, forgiving=True).root
+            tool = admit({**raw, "input_schema": schema}, self._source_name)
+            self._notes[f"{tool.name}: {exc} That check is left to the API."] = None
             return tool
 
-    def _names_for(self, tool: Tool) -> tuple[str, str]:
+    def _names(self, tool: Tool) -> tuple[str, str]:
         return tool.name, spare_name(tool.own_name, self._source_name)
 
     def _named(self, tool: Tool) -> Tool:
         """A tool keeps the name that it has. Two whose repaired names agree do not share one."""
         mine, free = [], []
-        for name in self._names_for(tool):
+        for name in self._names(tool):
             stored, record = self._plan.stored.get(name), self._records.get(name)
             if stored and stored.source != tool.source:
                 owner = (
@@ -159,55 +136,73 @@ class Batch:
             raise Invalid(f"Another tool is already called {tool.name!r}. Rename one of them.")
         return under_name(tool, (mine + free)[0])
 
-    def _add(self, tool: Tool) -> None:
-        plan, name = self._plan, tool.name
-        guards.check_tool(self._caller, tool, plan.stored.get(name))
-        found = self._records.get(name)
+    def _add(self, tool: Tool, raw: Json) -> None:
+        guards.check_tool(self._caller, tool, self._plan.stored.get(tool.name))
+        found = self._records.get(tool.name)
         earlier = found if found and found.source == tool.source else None
+        if self._sync and earlier and earlier.state == "deleted":
+            return
         if self.source or found:
-            record = self._record(tool, earlier)
-            if record is None:
-                return
-            plan.keep(record, found)
-            tool = record.tool(self.source)
-        self._taken.add(name)
-        plan.set(tool)
-        plan.report.stored.append(name)
-        plan.report.without_approval += tool.callable and not tool.requires_approval
-        if name != prefix_of(tool.source) + tool.own_name:
-            plan.report.renamed[name] = tool.own_name
-
-    def _record(self, tool: Tool, earlier: Record | None) -> Record | None:
-        definition = tool.model_dump(mode="json", exclude_unset=True)
-        record = Record(definition=definition, overrides=earlier.overrides if earlier else {})
-        if self.source is None:
-            # The file is an admin's word too, so what it has changed since is the later word.
-            before = Tool.model_validate(earlier.definition) if earlier else tool
-            edited = set(differences(before, tool)) & definition.keys()
-            return record.but(
-                overrides={k: v for k, v in record.overrides.items() if k not in edited}
+            definition = tool.model_dump(mode="json", exclude_unset=True)
+            record = Record(
+                definition=definition,
+                overrides=self._overrides(tool, earlier),
+                digest=self._digest(raw) if self.source else "",
             )
-        if self._reach is not None:
-            if earlier and earlier.state == "deleted":
-                return None
-            if (reach := guards.reach_of(definition)) not in self._reach:
-                raise Invalid(
-                    f"Its calls would go to {reach}, which is new, and a sync never chooses that. "
-                    "Import the source again to accept it."
-                )
-        if self.source.auth and origin_in(definition) not in (None, self.source.origin):
-            self._note_origin(definition, earlier)
-        if self._hold and (kept := guards.held(record, earlier, self.source)):
-            self._plan.report.held.append(tool.name)
+            record = self._guarded(record, earlier, self.source) if self.source else record
+            self._plan.keep(record, found)
+            tool = record.tool(self.source)
+        self._take(tool)
+
+    def _take(self, tool: Tool) -> None:
+        self._taken.add(tool.name)
+        self._plan.take(tool)
+        if tool.name != prefix_of(tool.source) + tool.own_name:
+            self._plan.report.renamed[tool.name] = tool.own_name
+
+    def _overrides(self, tool: Tool, earlier: Record | None) -> Json:
+        if earlier is None or self.source:
+            return earlier.overrides if earlier else {}
+        # A file without a source is an admin's word too, so what it has changed is the later word.
+        edited = tool.model_fields_set & {*differences(earlier.but(overrides={}).tool(None), tool)}
+        return {key: value for key, value in earlier.overrides.items() if key not in edited}
+
+    def _guarded(self, record: Record, earlier: Record | None, source: Source) -> Record:
+        if self._sync and (reach := guards.reach_of(record.definition)) not in self._reach:
+            raise Invalid(
+                f"Its calls would go to {reach}, which is new, and a sync never chooses that. "
+                "Import the source again to accept it."
+            )
+        self._check_origin(record.definition, earlier)
+        # Until the first import has ended, a new tool is part of what the admin asked for.
+        settled = earlier or source.synced_at or self._sync
+        if self._hold and settled and (kept := guards.held(record, earlier, source)):
+            self._plan.report.held.append(record.name)
             return kept
         return record
 
-    def _note_origin(self, definition: Json, earlier: Record | None) -> None:
+    @cached_property
+    def _reach(self) -> set[str]:
         assert self.source
+        return guards.reach_before(self.source, self._records.values())
+
+    def _check_origin(self, definition: Json, earlier: Record | None) -> None:
+        if not self.source or not self.source.auth:
+            return
         new, pinned = origin_in(definition), self.source.origin
+        if new in (None, pinned):
+            return
         if earlier and origin_in(earlier.definition) == pinned:
             raise Invalid(
                 f"It has moved from {pinned} to {new}, and the source's credentials do not follow "
                 f"by themselves. To send them there, import with --base-url."
             )
-        self._notes.append(f"Tools on {new} get no credentials, which go only to {pinned}.")
+        self._notes[f"Tools on {new} get no credentials, which go only to {pinned}."] = None
+
+    def _keep_older_versions(self, source: Source, refused: list[Refusal]) -> None:
+        """The older version of a refused definition stays, under the source's new settings."""
+        names = {n for each in refused if each.name for n in possible_names(each.name, source.name)}
+        self._read(names)
+        for name in sorted(names & self._records.keys() & self._plan.stored.keys() - self._taken):
+            if self._records[name].source == source.name:
+                self._plan.set(self._records[name].tool(source))

@@ -11,10 +11,11 @@ from typing import Any
 
 from toolcrib.catalog.values import deeper_than
 from toolcrib.errors import Invalid, NotFound, TooLarge, Unavailable
+from toolcrib.sources.mcp_tokens import holds_a_token
 
-# The largest public API descriptions are about 40 MB. At these limits, reading takes under 1 GB.
-MAX_DOCUMENT_BYTES = 64_000_000
-MAX_VALUES = 4_000_000
+# Room for 100,000 tools of 2 kB. A document past a limit is refused in under 1 GB of memory.
+MAX_DOCUMENT_BYTES = 200_000_000
+MAX_VALUES = 10_000_000
 MAX_NESTING = 128
 MAX_FETCH_S = 60
 _MAX_REDIRECTS = 5
@@ -34,8 +35,6 @@ def is_url(location: str) -> bool:
 
 def holds_login(url: str) -> bool:
     """Whether the URL has a password or a token, which must not be stored."""
-    from toolcrib.sources.mcp_tokens import holds_a_token
-
     return bool(_LOGIN.match(url)) or holds_a_token(url.partition("?")[2])
 
 
@@ -99,6 +98,7 @@ def parse(data: bytes) -> Any:
     _within_size(data)
     if data.startswith(b"\x1f\x8b"):
         data = _unzip(data)
+    _within_values(_most_values(data))
     try:
         text = data.decode(json.detect_encoding(data))
     except UnicodeDecodeError as exc:
@@ -112,7 +112,8 @@ def parse(data: bytes) -> Any:
     else:
         from toolcrib.sources.yaml import load_all
 
-        documents = load_all(text, MAX_VALUES, MAX_DOCUMENT_BYTES, MAX_NESTING)
+        _within_values(text.count("\n"))
+        documents = load_all(text, MAX_VALUES, MAX_NESTING)
     if not documents:
         raise Invalid("The document is empty.")
     if deeper_than(documents, MAX_NESTING + 1):
@@ -120,16 +121,23 @@ def parse(data: bytes) -> Any:
     return documents[0] if len(documents) == 1 else documents
 
 
+def fits(data: bytes) -> bool:
+    """Whether a JSON document is within the limits of size."""
+    return len(data) <= MAX_DOCUMENT_BYTES and _most_values(data) <= MAX_VALUES
+
+
+def _most_values(data: bytes) -> int:
+    """At most one value follows each of these, and counting them is far quicker than parsing."""
+    return sum(map(data.count, b",[{"))
+
+
 def _json(text: str, *, relaxed: bool = False) -> list[Any]:
-    if sum(map(text.count, ",[{")) > MAX_VALUES:
-        raise TooLarge(f"The document has over {MAX_VALUES:,} values.")
     decode, documents, end = json.JSONDecoder(strict=False).raw_decode, [], 0
     try:
         while (start := _SPACE.match(text, end).end()) < len(text):  # type: ignore[union-attr]
             document, end = decode(text, start)
             documents.append(document)
-            if len(documents) > MAX_VALUES:
-                raise TooLarge(f"The document has over {MAX_VALUES:,} values.")
+            _within_values(len(documents))
     except RecursionError:
         raise _too_deep() from None
     except ValueError as exc:
@@ -154,6 +162,11 @@ def _unzip(data: bytes) -> bytes:
 def _within_size(data: bytes | bytearray) -> None:
     if len(data) > MAX_DOCUMENT_BYTES:
         raise TooLarge(f"The document is larger than {MAX_DOCUMENT_BYTES // 1_000_000} MB.")
+
+
+def _within_values(count: int) -> None:
+    if count > MAX_VALUES:
+        raise TooLarge(f"The document has over {MAX_VALUES:,} values.")
 
 
 def _too_deep() -> TooLarge:

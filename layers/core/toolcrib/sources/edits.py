@@ -8,8 +8,9 @@ from toolcrib.catalog.tool import Json, Tool
 from toolcrib.errors import Invalid
 from toolcrib.ports import Store
 from toolcrib.sources import guards
-from toolcrib.sources.batch import Batch, Plan, differences, retrying
+from toolcrib.sources.batch import Batch
 from toolcrib.sources.listing import Listing, name_of
+from toolcrib.sources.plan import Plan, differences, retrying
 from toolcrib.sources.records import SCHEMA_FIELDS, Record, ToolSettings, get_records
 from toolcrib.sources.registry import Registry
 from toolcrib.sources.report import Report
@@ -74,7 +75,7 @@ class Edits:
             write = record.but(state="deleted").put() if source else record.delete()
             self._catalog.write({name: None}, {name: write})
             if source:
-                Registry(self._store).note(source.name, tool_count=max(source.tool_count - 1, 0))
+                Registry(self._store).count(source.name, -1)
             return tool
 
         return retrying(attempt)
@@ -83,9 +84,7 @@ class Edits:
         stored, record, source = self._layers(name)
         if stored.original and not raw.get("original"):
             raw = {**raw, "original": stored.original.model_dump()}
-        tool = under_name(
-            admit({**raw, "name": stored.own_name} if "name" in raw else raw, stored.source), name
-        )
+        tool = under_name(admit({**raw, "name": stored.own_name}, stored.source), name)
         guards.check_tool(self._caller, tool, stored)
         if not (edited := set(differences(stored, tool))):
             return stored

@@ -1,11 +1,14 @@
 """The whole catalog as one document, and the way back."""
 
+from collections import Counter
 from collections.abc import Iterator
 from heapq import merge
 from itertools import groupby
 from typing import Any
 
-from toolcrib.access.caller import Caller
+from pydantic import BaseModel
+
+from toolcrib.access.caller import LOCAL, Caller
 from toolcrib.catalog.admit import admit, under_name
 from toolcrib.catalog.catalog import Catalog
 from toolcrib.catalog.names import is_tool_name, prefix_of
@@ -13,13 +16,29 @@ from toolcrib.catalog.tool import Json, Tool
 from toolcrib.errors import Forbidden, Invalid
 from toolcrib.ports import Store
 from toolcrib.sources import guards
-from toolcrib.sources.batch import Plan
+from toolcrib.sources.documents import is_url
+from toolcrib.sources.plan import Plan, retrying
 from toolcrib.sources.records import SCHEMA_FIELDS, Record, get_records, records_after
-from toolcrib.sources.report import Refusal
-from toolcrib.sources.source import Source
+from toolcrib.sources.report import Refusal, Report
+from toolcrib.sources.source import STATUS, Source
+from toolcrib.sources.sources import Sources
 
 FORMAT = "toolcrib-catalog"
 VERSION = 1
+
+
+class Export(BaseModel):
+    sources: list[Source]
+    tools: list[Record]
+
+    def as_file(self) -> bytes:
+        """One line for each source and tool, so that two exports can be compared."""
+        sources = ",\n".join(each.model_dump_json(exclude=STATUS) for each in self.sources)
+        tools = ",\n".join(each.model_dump_json(exclude_defaults=True) for each in self.tools)
+        return (
+            f'{{"format": "{FORMAT}", "version": {VERSION},\n'
+            f'"sources": [\n{sources}\n],\n"tools": [\n{tools}\n]}}\n'
+        ).encode()
 
 
 def is_export(document: Any) -> bool:
@@ -39,10 +58,50 @@ def export(catalog: Catalog, store: Store, after: str, source: str | None) -> It
     for _, same in groupby(both, key=lambda each: each.name):
         first = next(same)
         if source in (None, first.source):
-            yield first if isinstance(first, Record) else Record.of(first)
+            yield first.but(digest="") if isinstance(first, Record) else Record.of(first)
 
 
 def restore(
+    sources: Sources, caller: Caller, given: list[Source], records: list[Record], *, dry_run: bool
+) -> Report:
+    """Restore part of an export: some tools, and the sources that they belong to."""
+    report, restored = Report(dry_run=dry_run), {}
+    for each in given:
+        try:
+            restored[each.name] = _restore_source(sources, caller, each, dry_run)
+        except (Invalid, Forbidden) as exc:
+            report.refused.append(Refusal(name=each.name, reason=str(exc)))
+
+    def attempt() -> Report:
+        plan = _plan(sources.catalog, sources.store, caller, restored, records)
+        if not dry_run:
+            plan.apply(sources.catalog)
+            added = Counter(plan.tools[name].source for name in plan.report.added)
+            for source in restored.values():
+                sources.registry.count(source.name, added[source.name])
+                sources.follow(source)
+        return plan.report
+
+    report.add(retrying(attempt))
+    return report
+
+
+def _restore_source(sources: Sources, caller: Caller, source: Source, dry_run: bool) -> Source:
+    stored, now = sources.registry.find(source.name), sources.clock()
+    if caller != LOCAL and source.location and not is_url(source.location):
+        # The path is one of another machine.
+        moved = {"location": None, "uploaded_from": source.location, "sync_minutes": None}
+        source = source.model_copy(update=moved)
+    guards.check_source(caller, source, stored)
+    status = (stored or Source(name=source.name)).model_dump(include=STATUS)
+    source = source.model_copy(update=status | {"synced_at": now}).scheduled(now)
+    if not dry_run and (stored is None or stored.differs_from(source)):
+        sources.registry.change(source.name, lambda _: source)
+        sources.refresh(source.name)  # For any of its tools that the export lacks.
+    return source
+
+
+def _plan(
     catalog: Catalog,
     store: Store,
     caller: Caller,
@@ -67,16 +126,14 @@ def restore(
             for each in (tool, record.but(overrides={}).tool(source)):
                 guards.check_tool(caller, each, stored)
         except (Invalid, Forbidden) as exc:
-            plan.report.refused.append(Refusal(name=ascii(name)[1:-1][:200], reason=str(exc)))
+            plan.report.refused.append(Refusal(name=name, reason=str(exc)))
             continue
         if record.state != "listed" and stored:
             continue  # Restoring removes nothing.
         if source or record.overrides or name in earlier:
             plan.keep(record, earlier.get(name))
         if record.state == "listed":
-            plan.set(tool)
-            plan.report.stored.append(name)
-            plan.report.without_approval += tool.callable and not tool.requires_approval
+            plan.take(tool)
     return plan
 
 

@@ -1,6 +1,7 @@
 """What a request over HTTP, or a sync that nobody watches, may not do."""
 
 import json
+from collections.abc import Iterable
 
 from toolcrib.access.caller import LOCAL, Caller
 from toolcrib.catalog.target import SECRET_REFERENCE, StdioServer
@@ -8,7 +9,7 @@ from toolcrib.catalog.tool import Json, Tool
 from toolcrib.errors import Forbidden, Invalid
 from toolcrib.sources.documents import holds_login, is_url
 from toolcrib.sources.records import Record, origin_in
-from toolcrib.sources.source import Source
+from toolcrib.sources.source import Source, origin_of
 
 _POLICY = ("read_only", "idempotent", "destructive", "requires_approval")
 _COMMANDS = "Commands can be registered only with the local CLI, never over HTTP."
@@ -68,6 +69,15 @@ def reach_of(definition: Json) -> str:
     return f"{place} with {json.dumps(credentials, sort_keys=True)}" if credentials else place
 
 
+def reach_before(source: Source, records: Iterable[Record]) -> set[str]:
+    """Return all that an admin has let the source's tools reach."""
+    known = [r.definition for r in records if r.source == source.name and r.state == "listed"]
+    if source.server:
+        known.append({"target": source.server.model_dump(mode="json", exclude_defaults=True)})
+    base = [origin_of(source.base_url)] if source.base_url else []
+    return {reach_of({}), *base, *map(reach_of, known)}
+
+
 def held(record: Record, earlier: Record | None, source: Source) -> Record | None:
     """Return the record with its earlier policy, if its new definition would loosen approval."""
     if record.tool(source).requires_approval:
@@ -78,5 +88,5 @@ def held(record: Record, earlier: Record | None, source: Source) -> Record | Non
     else:
         # A new tool follows the source's rule, and cannot excuse itself.
         policy = {key: record.definition[key] for key in _POLICY[:-1] if key in record.definition}
-    kept = record.but(definition=rest | policy)
+    kept = record.but(definition=rest | policy, digest="")
     return kept if kept.tool(source).requires_approval else None

@@ -1,7 +1,6 @@
 """From a document or a server's list to the definitions that an import stores."""
 
 import json
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -12,13 +11,14 @@ from toolcrib.catalog.target import SECRET_REFERENCE
 from toolcrib.catalog.tool import Json
 from toolcrib.catalog.values import whole_text
 from toolcrib.errors import Invalid, TooLarge
-from toolcrib.sources import documents
 from toolcrib.sources.definitions import definitions_in, from_any
+from toolcrib.sources.documents import is_url
 from toolcrib.sources.report import Refusal, Report
 from toolcrib.sources.source import Kind, SourceSettings
 
-# Their names have to fit the one request that ends an import.
-MAX_DEFINITIONS = 50_000
+# Twice the catalog that search is measured with.
+MAX_DEFINITIONS = 200_000
+MAX_GIVEN_NAME = 1000
 
 
 @dataclass
@@ -30,8 +30,6 @@ class Listing:
 
     def names_to_keep(self, report: Report) -> list[str] | None:
         """Return the own names of the source's tools, or None if that is too unsure to act on."""
-        if not report.stored:
-            return None
         if any(refusal.name is None for refusal in self.refused):
             report.notes.append("No tool was removed, because a refused definition has no name.")
             return None
@@ -39,51 +37,48 @@ class Listing:
 
 
 def kind_of(document: Any) -> Kind:
-    from toolcrib.sources.openapi import is_openapi
+    match document:
+        case {"openapi": str() | int() | float()} | {"swagger": str() | int() | float()}:
+            return "openapi"
+    return "definitions"
 
-    return "openapi" if is_openapi(document) else "definitions"
 
-
-def list_document(document: Any, location: str, settings: SourceSettings) -> Listing:
+def list_document(document: Any, location: str | None, settings: SourceSettings) -> Listing:
+    """`location` is the document's path or URL, if it has one."""
     if kind_of(document) == "openapi":
         from toolcrib.sources.openapi import convert
 
-        results = list(
-            convert(document, location, settings.base_url, auth=settings.auth, load=documents.read)
+        found = convert(
+            document, location, settings.base_url, auth=settings.auth, selects=settings.selects
         )
-        refused = [
-            Refusal(name=whole_text(r[0]), reason=whole_text(r[1]))
-            for r in results
-            if isinstance(r, tuple)
-        ]
-        return select([r for r in results if isinstance(r, dict)], settings, refused)
+        return select(found, settings)
     if len(entries := definitions_in(document)) > MAX_DEFINITIONS:
         raise TooLarge(f"The document has over {MAX_DEFINITIONS:,} definitions. Split it.")
     raws = [_based(from_any(entry), settings.base_url) for entry in entries]
-    return select(raws, settings, foreign=documents.is_url(location))
+    return select(raws, settings, foreign=is_url(location or ""))
 
 
-def select(
-    raws: list[Any],
-    settings: SourceSettings,
-    refused: Iterable[Refusal] = (),
-    *,
-    foreign: bool = False,
-) -> Listing:
+def select(found: list[Any], settings: SourceSettings, *, foreign: bool = False) -> Listing:
     """Apply the filters. Nothing left is an error, so that it removes nothing."""
-    by_name = settings.model_copy(update={"tags": [], "read_only": False})
-    refused = list(refused)
-    if not raws and not refused:
-        raise Invalid("It lists no tools, so nothing was changed.")
+    raws = [each for each in found if not isinstance(each, Refusal)]
     chosen = [raw for raw in raws if not isinstance(raw, dict) or settings.selects(raw)]
-    listing = listing_of(chosen, foreign=foreign)
-    listing.refused += [r for r in refused if by_name.selects({"name": r.name})]
+    listing = _listing(chosen, foreign)
+    for each in found:
+        if isinstance(each, Refusal) and (each.name is None or settings.selects_name(each.name)):
+            listing.refused.append(each)
     if not listing.tools and not listing.refused:
-        raise Invalid(f"The filters leave none of its {len(raws)} tools, so nothing was changed.")
+        filtered = settings.include or settings.exclude or settings.tags or settings.read_only
+        cause = "The filters leave none of its tools" if filtered else "It lists no tools"
+        raise Invalid(f"{cause}, so nothing was changed.")
     return listing
 
 
-def listing_of(raws: list[Any], *, foreign: bool = False) -> Listing:
+def listing_of(entries: list[Any]) -> Listing:
+    """List definitions that an admin has sent, in any format."""
+    return _listing([from_any(entry) for entry in entries], foreign=False)
+
+
+def _listing(raws: list[Any], foreign: bool) -> Listing:
     """`foreign` definitions come from a URL, so an admin has not seen them."""
     tools: dict[str, Json] = {}
     refused = []
@@ -92,7 +87,9 @@ def listing_of(raws: list[Any], *, foreign: bool = False) -> Listing:
         try:
             raw = storable(raw)
             if name is None:
-                raise Invalid("A tool needs a `name`, as text.")
+                raise Invalid(
+                    f"A tool needs a `name`: text of up to {MAX_GIVEN_NAME:,} characters."
+                )
             if foreign and (power := _power_of(raw)):
                 raise Invalid(
                     f"A definition from a URL cannot name {power}. Download and read the file, "
@@ -113,7 +110,8 @@ def name_of(raw: Any) -> str | None:
     if not isinstance(raw, dict):
         return None
     name = entry_name(raw) if is_entry(raw) else raw.get("name")
-    return whole_text(name[:1000]) if isinstance(name, str) and name.strip() else None
+    fits = isinstance(name, str) and name.strip() and len(name) <= MAX_GIVEN_NAME
+    return whole_text(str(name)) if fits else None
 
 
 def _power_of(raw: Json) -> str | None:

@@ -27,6 +27,7 @@ class ConfiguredServer:
     server: McpServer | StdioServer | None = None
     # Why there is no server.
     refusal: str | None = None
+    disabled: bool = False
     # Each secret that the server refers to, and where the file has it.
     secrets: dict[str, str] = field(default_factory=dict)
     # The values that the file holds. They are never stored or printed.
@@ -95,7 +96,7 @@ def _read(name: str, raw: Any, workspace: Path | None, taken: set[str]) -> Confi
     try:
         entry = _Entry.model_validate(raw)
         if entry.disabled or not entry.enabled:
-            raise Invalid("It is disabled in the file.")
+            return ConfiguredServer(name, refusal="It is disabled in the file.", disabled=True)
         values = _Values(tokens, workspace)
         server = _remote(entry, values) if entry.url else _command(entry, values)
         referred_to = SECRET_REFERENCE.findall(server.model_dump_json())
@@ -104,7 +105,7 @@ def _read(name: str, raw: Any, workspace: Path | None, taken: set[str]) -> Confi
     except (Invalid, ValueError) as exc:
         return ConfiguredServer(name, refusal=str(exc))
     written = {secret: f"${{secret:{secret}}}" for secret in referred_to}
-    return ConfiguredServer(name, server, None, written | tokens.places, tokens.values)
+    return ConfiguredServer(name, server, secrets=written | tokens.places, inline=tokens.values)
 
 
 @dataclass(frozen=True)

@@ -39,6 +39,10 @@ _METHODS = _words("access end exchange open refresh request token")
 _OUTCOMES = _words("completed failed")
 
 
+def is_action(word: str) -> bool:
+    return re.sub("[-_]", "", word).lower() in _ACTS
+
+
 def name_acts(name: str) -> bool:
     words = [word.lower() for word in _WORD.findall(name)]
     if not words:

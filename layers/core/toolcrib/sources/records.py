@@ -2,13 +2,16 @@
 admin's overrides. A record keeps the last two apart, so that either can change without the other.
 """
 
-from collections.abc import Collection, Iterator
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import suppress
 from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
 from toolcrib.catalog.catalog import scan_names
 from toolcrib.catalog.names import prefix_of
+from toolcrib.catalog.target import check_url
 from toolcrib.catalog.tool import MAX_TIMEOUT_S, Json, Tool
 from toolcrib.ports import ABSENT, Delete, Item, Put, Store
 from toolcrib.sources.source import Source, needs_approval, origin_of
@@ -48,6 +51,8 @@ class Record(BaseModel):
     overrides: Json = {}
     # A tool that its source dropped, or an admin deleted, keeps its record in case it returns.
     state: Literal["listed", "dropped", "deleted"] = "listed"
+    # Of what the source listed, if `definition` is what `admit` made of that.
+    digest: str = Field("", exclude_if=lambda digest: not digest)
     version: str = Field(ABSENT, exclude=True)
 
     @classmethod
@@ -89,8 +94,10 @@ class Record(BaseModel):
                 fields.setdefault("auth", source.auth)
         return Tool.model_validate(fields)
 
-    def put(self) -> Put:
-        return Put(_RECORDS, self.name, self.model_dump_json().encode(), self.version)
+    def put(self, over: str | None = None) -> Put:
+        """Write over the version that was read, or another."""
+        version = self.version if over is None else over
+        return Put(_RECORDS, self.name, self.model_dump_json().encode(), version)
 
     def delete(self) -> Delete:
         return Delete(_RECORDS, self.name, self.version)
@@ -101,13 +108,33 @@ def origin_in(definition: Json) -> str | None:
     return origin_of(url) if url else None
 
 
+def main_origin(definitions: Iterable[Json]) -> str | None:
+    """Return the origin that most of the definitions call. They need not be admitted."""
+    origins: Counter[str] = Counter()
+    for definition in definitions:
+        match definition:
+            case {"target": {"url": str(url)}}:
+                with suppress(ValueError):
+                    origins[origin_of(check_url(url))] += 1
+    return origins.most_common(1)[0][0] if origins else None
+
+
 def get_records(store: Store, names: Collection[str]) -> dict[str, Record]:
     return {name: _load(item) for name, item in store.get_many(_RECORDS, names).items()}
 
 
-def scan_records(store: Store, source: str) -> Iterator[Record]:
-    records = map(_load, scan_names(store, _RECORDS, prefix=prefix_of(source)))
+def scan_records(
+    store: Store, source: str, after: str = "", through: str | None = None
+) -> Iterator[Record]:
+    before = f"{through}!" if through else "~"  # "!" sorts before a name's characters.
+    records = map(_load, scan_names(store, _RECORDS, after, prefix_of(source), before))
     return (record for record in records if record.source == source)
+
+
+def listed_records(
+    store: Store, source: str, after: str = "", through: str | None = None
+) -> Iterator[Record]:
+    return (r for r in scan_records(store, source, after, through) if r.state == "listed")
 
 
 def records_after(store: Store, after: str, prefix: str = "") -> Iterator[Record]:

@@ -51,5 +51,13 @@ class Registry:
             except Conflict:
                 continue
 
+    def count(self, name: str, more: int) -> None:
+        """Keep `tool_count` current between the times that the tools are counted whole."""
+        if more:
+            self.change(
+                name,
+                lambda s: s and s.model_copy(update={"tool_count": max(s.tool_count + more, 0)}),
+            )
+
     def note(self, name: str, **status: object) -> None:
         self.change(name, lambda source: source and source.model_copy(update=status))

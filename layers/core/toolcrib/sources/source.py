@@ -18,6 +18,7 @@ Kind = Literal["definitions", "openapi", "mcp"]
 MAX_SOURCE_NAME = 50
 # No "__" and no "_" at the end, so that a tool's name tells its source.
 _NAME = re.compile(r"(?!.*__)[A-Za-z0-9](?:[A-Za-z0-9_-]*[A-Za-z0-9-])?")
+_FILLER = {"api", "apis", "rest", "http", "web", "the", "openapi", "swagger", "www", "mcp"}
 
 
 def check_name(name: str) -> str:
@@ -32,6 +33,13 @@ def check_name(name: str) -> str:
 def name_from(text: str) -> str:
     """Make a source's name of any text."""
     return re.sub(r"[^A-Za-z0-9-]+", "_", text).lstrip("_-")[:MAX_SOURCE_NAME].rstrip("_")
+
+
+def name_from_title(title: str) -> str:
+    """Make a short name of a document's title or a host. It may come out empty."""
+    words = re.findall(r"[a-z0-9]+", title.partition(" - ")[0].lower())
+    words = [word for word in words if word not in _FILLER and not re.fullmatch(r"v?\d+", word)]
+    return name_from("_".join(words[:2])[:24])
 
 
 def origin_of(url: str) -> str:
@@ -84,12 +92,15 @@ class SourceSettings(BaseModel):
     sync_minutes: int | None = Field(None, ge=1, le=525_600)
     """Sync this often."""
 
+    def selects_name(self, name: str) -> bool:
+        included = not self.include or any(fnmatchcase(name, glob) for glob in self.include)
+        return included and not any(fnmatchcase(name, glob) for glob in self.exclude)
+
     def selects(self, raw: Json) -> bool:
-        name, tags = str(raw.get("name")), raw.get("tags")
+        tags = raw.get("tags")
         tags = {str(tag).lower() for tag in tags} if isinstance(tags, list) else set()
         return (
-            (not self.include or any(fnmatchcase(name, glob) for glob in self.include))
-            and not any(fnmatchcase(name, glob) for glob in self.exclude)
+            self.selects_name(str(raw.get("name")))
             and (not self.tags or any(tag.lower() in tags for tag in self.tags))
             and (not self.read_only or raw.get("read_only") is True)
         )
@@ -114,6 +125,14 @@ class Source(SourceSettings):
             return source.model_copy(update={"origin": origin_of(source.base_url)})
         # The same credentials keep their origin, whatever a document says later.
         return source if source.auth == self.auth else source.model_copy(update={"origin": None})
+
+    def scheduled(self, now: float) -> "Source":
+        at = now + 60 * self.sync_minutes if self.sync_minutes else None
+        return self.model_copy(update={"next_sync_at": at})
+
+    def differs_from(self, other: "Source") -> bool:
+        """Whether any setting differs."""
+        return self.model_dump(exclude=STATUS) != other.model_dump(exclude=STATUS)
 
 
 # What describes a source's last sync, and is no setting.

@@ -23,6 +23,12 @@ _NUMBER = re.compile(
     r"|(?P<special>[-+]?\.(?:inf|Inf|INF|nan|NaN|NAN))"
 )
 _TYPED = {f"tag:yaml.org,2002:{name}" for name in ("int", "float", "bool", "null")}
+# What aliases may expand to, beyond a multiple of the file's own size.
+_FREE_VALUES = 500_000
+_FREE_CHARACTERS = 10_000_000
+# Published descriptions hold both. The parser refuses them, or takes them for line breaks.
+_CONTROLS = re.compile("[\x7f-\x9f\u2028\u2029]")
+_BLANK_WITH_TAB = re.compile(r"\n *+\t[ \t]*+(?=\r?\n)")
 
 
 @dataclass(slots=True)
@@ -37,8 +43,11 @@ class _Open:
     merges: list[Any] = field(default_factory=list)
 
 
-def load_all(text: str, max_values: int, max_characters: int, max_depth: int) -> list[Any]:
-    """Return each document. The limits count an alias as all that it stands for."""
+def load_all(text: str, max_values: int, max_depth: int) -> list[Any]:
+    """Return each document. An alias counts as all that it stands for."""
+    max_values = min(max_values, _FREE_VALUES + len(text))
+    max_characters = _FREE_CHARACTERS + 4 * len(text)
+    text = _BLANK_WITH_TAB.sub("\n", _CONTROLS.sub(" ", text))
     stack = [top := _Open([])]
     anchors: dict[str, tuple[Any, int, int]] = {}
     values = characters = 0
@@ -48,9 +57,9 @@ def load_all(text: str, max_values: int, max_characters: int, max_depth: int) ->
             kind = type(event)
             if kind is yaml.ScalarEvent:
                 value = event.value
-                values, characters = values + 1, characters + len(value)
                 # A key is always text, so the status code 200 is "200".
                 is_key = top.key is None and type(top.value) is dict
+                values, characters = values + (not is_key), characters + len(value)
                 if not is_key and (event.implicit[0] or event.tag in _TYPED):
                     value = _scalar(value)
                 if event.anchor:

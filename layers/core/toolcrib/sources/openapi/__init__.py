@@ -1,6 +1,5 @@
 """Turns an OpenAPI 3 or Swagger 2 document into tools."""
 
-from toolcrib.sources.openapi.convert import convert, is_openapi
-from toolcrib.sources.openapi.operations import Refused
+from toolcrib.sources.openapi.convert import convert
 
-__all__ = ["Refused", "convert", "is_openapi"]
+__all__ = ["convert"]

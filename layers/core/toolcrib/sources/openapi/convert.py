@@ -3,9 +3,8 @@
 import hashlib
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
 from urllib.parse import urlsplit
 
 from toolcrib.catalog.target import PLACEHOLDER, Auth
@@ -15,21 +14,16 @@ from toolcrib.sources.openapi.arguments import Arguments
 from toolcrib.sources.openapi.operations import (
     FAULTS,
     Operation,
-    Refused,
     given_name,
     path_name,
     read_operations,
 )
 from toolcrib.sources.openapi.prose import MAX_DESCRIPTION_CHARS, plain, shorten
-from toolcrib.sources.openapi.references import Load, References, is_reference, listed, mapping
+from toolcrib.sources.openapi.references import References, is_reference, listed, mapping
 from toolcrib.sources.openapi.servers import NO_SERVER, checked_base, find_server
-from toolcrib.sources.policy import name_acts
+from toolcrib.sources.policy import is_action, name_acts
+from toolcrib.sources.report import Refusal
 from toolcrib.targets.styles import is_json
-
-
-def is_openapi(document: Any) -> bool:
-    versions = mapping(document).get("openapi"), mapping(document).get("swagger")
-    return any(isinstance(version, str | int | float) for version in versions)
 
 
 def convert(
@@ -38,20 +32,19 @@ def convert(
     base_url: str | None = None,
     *,
     auth: Auth | None = None,
-    load: Load | None = None,
-) -> Iterator[Json | Refused]:
+    selects: Callable[[Json], bool] = lambda raw: True,
+) -> list[Json | Refusal]:
     """Return a raw tool, or a refusal, for each operation.
 
-    `location` is the document's path or URL, and `load` reads the files that it refers to.
-    A fault of the whole document is raised at once, before any tool is returned.
+    `location` is the document's path or URL. Operations that `selects` leaves out are skipped.
     """
     version = str(document.get("openapi") or document.get("swagger"))
     if version.partition(".")[0] != ("3" if "openapi" in document else "2"):
         raise Invalid(f"Version {version} is not supported, only OpenAPI 3 and Swagger 2.")
-    references = References(document, location, load)
+    references = References(document, location)
     found = list(read_operations(document, references))
     operations = [each for each in found if isinstance(each, Operation)]
-    results: list[Json | Refused] = [each for each in found if isinstance(each, Refused)]
+    results: list[Json | Refusal] = [each for each in found if isinstance(each, Refusal)]
 
     base = checked_base(base_url) if base_url else None
     servers = [base or find_server(document, location, op.spec, op.item) for op in operations]
@@ -62,6 +55,9 @@ def convert(
 
     arguments = Arguments(document, references, operations, auth)
     for operation, name, server in zip(operations, _names(operations), servers, strict=True):
+        raw = {"name": name, "read_only": _only_reads(operation), "tags": operation.tags}
+        if not selects(raw):
+            continue
         try:
             if not server:
                 raise Invalid(NO_SERVER)
@@ -72,23 +68,21 @@ def convert(
                 )
             schema, target = arguments.plan(operation)
         except FAULTS as exc:
-            results.append(Refused(name, str(exc)))
+            results.append(Refusal(name=name, reason=str(exc)))
             continue
         target |= {"type": "http", "method": operation.method, "url": server + target["url"]}
         if accept := _json_reply(document, references, operation):
             target["headers"] = {"Accept": accept}
         results.append(
             {
-                "name": name,
+                **raw,
                 "description": _description(operation),
                 "input_schema": schema,
                 "target": target,
-                "read_only": _only_reads(operation),
                 "destructive": operation.method == "DELETE",
-                "tags": [str(tag) for tag in listed(operation.spec.get("tags"))],
             }
         )
-    return iter(results)
+    return results
 
 
 def _origin(url: str) -> str:
@@ -118,6 +112,8 @@ def _description(operation: Operation) -> str:
 
 
 def _only_reads(operation: Operation) -> bool:
+    if operation.method not in ("GET", "HEAD"):
+        return False
     path = operation.path.partition("?")[0]
     name = given_name(operation.method, path, operation.spec)
     # A name that is only the method and the path says no more than the path. FastAPI's ends so.
@@ -128,7 +124,9 @@ def _only_reads(operation: Operation) -> bool:
     # In `/views.open` and `/jobs/{id}:cancel` the last step is the name of a method.
     step = PLACEHOLDER.sub("", re.sub(r"\.(json|xml|csv)$", "", path.rpartition("/")[2]))
     names = [name, step] if "." in step or ":" in step else [name]
-    return operation.method in ("GET", "HEAD") and not any(map(name_acts, names))
+    # Generators call `/user/logout` and `/session/create/{name}` "get…" too.
+    last_word = PLACEHOLDER.sub("", path).rstrip("/").rpartition("/")[2]
+    return not any(map(name_acts, names)) and not is_action(last_word)
 
 
 def _letters(text: str) -> str:

@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 from toolcrib.catalog.tool import Json
 from toolcrib.errors import Invalid, NotFound
 from toolcrib.sources.openapi import paths
-from toolcrib.sources.openapi.references import References, listed, mapping
+from toolcrib.sources.openapi.references import References, is_reference, listed, mapping
+from toolcrib.sources.report import Refusal
 from toolcrib.targets.bodies import FORM, MULTIPART
 from toolcrib.targets.styles import essence
 
@@ -16,11 +17,6 @@ METHODS = ("get", "head", "post", "put", "patch", "delete", "options", "trace")
 FAULTS = (Invalid, NotFound, ValueError, RecursionError)
 
 _STYLES = {"ssv": "spaceDelimited", "tsv": "tabDelimited", "pipes": "pipeDelimited"}
-
-
-class Refused(NamedTuple):
-    name: str
-    reason: str
 
 
 @dataclass
@@ -37,23 +33,37 @@ class Operation:
     # Tells it from every other operation of the document.
     key: str
 
+    @property
+    def tags(self) -> list[str]:
+        return [str(tag) for tag in listed(self.spec.get("tags"))]
 
-def read_operations(document: Json, references: References) -> Iterator[Operation | Refused]:
-    items = mapping(document.get("paths")) | mapping(document.get("x-ms-paths"))
-    for path, node in items.items():
-        if str(path).startswith("x-"):
+
+def read_operations(document: Json, references: References) -> Iterator[Operation | Refusal]:
+    items = mapping(document.get("paths"))
+    if is_reference(items):
+        items = references.follow(items)
+    for path, node in (items | mapping(document.get("x-ms-paths"))).items():
+        if path.startswith("x-"):
             continue
+        item: Json = {}
         try:
             item = references.follow(node)
         except FAULTS as exc:
-            yield Refused(str(path), str(exc))
-            continue
-        for method, spec in item.items():
-            if str(method).lower() in METHODS and isinstance(spec, dict):
-                try:
-                    yield _read(document, references, method.upper(), str(path), spec, item)
-                except FAULTS as exc:
-                    yield Refused(given_name(method, str(path), spec), str(exc))
+            # Its operations' names are unknown, and a refusal without a name removes no tool.
+            yield Refusal(name=None, reason=f"{path}: {exc}")
+        # The last two are of OpenAPI 3.2.
+        specs = {key: spec for key, spec in item.items() if key.lower() in (*METHODS, "query")}
+        for method, spec in (specs | mapping(item.get("additionalOperations"))).items():
+            if not isinstance(spec, dict):
+                continue
+            try:
+                spec = references.follow(spec)
+                yield _read(document, references, method.upper(), path, spec, item)
+            except FAULTS as exc:
+                if is_reference(spec):
+                    yield Refusal(name=None, reason=f"{method.upper()} {path}: {exc}")
+                else:
+                    yield Refusal(name=given_name(method, path, spec), reason=str(exc))
 
 
 def given_name(method: str, path: str, spec: Json) -> str:
@@ -67,7 +77,8 @@ def path_name(method: str, path: str) -> str:
 def _read(
     document: Json, references: References, method: str, path: str, spec: Json, item: Json
 ) -> Operation:
-    spec = references.follow(spec)
+    if method.lower() not in METHODS:
+        raise Invalid(f"toolcrib cannot send the method {method}.")
     # An operation's parameter replaces its path item's of the same name and place.
     found = {}
     for node in listed(item.get("parameters")) + listed(spec.get("parameters")):

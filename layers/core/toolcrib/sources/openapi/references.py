@@ -1,23 +1,24 @@
-"""Follows `$ref`s, within the document's own folder or origin."""
+"""Follows `$ref`s within the document's own folder or origin, and counts the work they cause."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urljoin, urlsplit
 
 from toolcrib.catalog.tool import Json
-from toolcrib.errors import Invalid, ToolcribError
-from toolcrib.sources.documents import is_url
-from toolcrib.sources.openapi.budget import Budget
-
-# Takes a path or URL, and returns the parsed file.
-Load = Callable[[str], Any]
+from toolcrib.errors import Invalid, TooLarge, ToolcribError
+from toolcrib.sources.documents import is_url, read
 
 # Room for a file for each operation and schema of a large API.
 MAX_FILES = 5_000
 # A reference to a reference is rare, so a chain this long is a loop.
 MAX_HOPS = 64
+# References can make a small document cost any amount of work. A step is about a microsecond, and
+# counting steps gives every machine one answer. Microsoft Graph takes 46 for each of its objects.
+FREE_STEPS = 2_000_000
+STEPS_PER_OBJECT = 100
+MAX_STEPS = 50_000_000
 
 
 def is_reference(node: Any) -> bool:
@@ -34,52 +35,73 @@ def listed(value: Any) -> list[Any]:
 
 
 class References:
-    def __init__(self, document: Json, location: str | None, load: Load | None) -> None:
+    def __init__(self, document: Json, location: str | None) -> None:
         self._root = location or ""
         if location and not is_url(location):
             path = Path(location).absolute()
             self._root = str(path.parent.resolve() / path.name)
-        self.budget = Budget()
-        self._load = load if location else None
+        self._spent = 0
+        self._objects_in_files = 0
         self._files: dict[str, Any] = {self._root: document}
         # The file in which a reference stands, by its `id`, unless that is the document itself.
         self._homes: dict[int, str] = {}
+
+    def spend(self, steps: int) -> None:
+        self._spent += steps
+        if self._spent > FREE_STEPS:
+            earned = STEPS_PER_OBJECT * (len(self._own_objects) + self._objects_in_files)
+            if self._spent > min(FREE_STEPS + earned, MAX_STEPS):
+                raise TooLarge(
+                    "The document's references expand too far. "
+                    "Take fewer operations with --include or --tag."
+                )
 
     def follow(self, node: Any) -> Json:
         """Return the object that a node stands for, with the keys beside `$ref` laid over it."""
         beside: Json = {}
         for _ in range(MAX_HOPS):
-            self.budget.spend(15 + len(mapping(node)) // 5)
+            self.spend(15 + len(mapping(node)) // 5)
             if not is_reference(node):
                 return {**mapping(node), **beside} if beside else mapping(node)
             beside = {key: value for key, value in node.items() if key != "$ref"} | beside
             node = self.target(node)
         raise Invalid("Its references refer to each other without end.")
 
-    def target(self, node: Json) -> Any:
+    def target(self, node: Json, hops: int = MAX_HOPS) -> Any:
         """Take one step along a reference."""
         address, _, fragment = node["$ref"].partition("#")
         file = self._homes.get(id(node), self._root)
         if address:
             file = self._locate(address, file)
-        found = self._read(file)
         steps = unquote(fragment).lstrip("/").split("/") if fragment.strip("/") else []
-        try:
-            for step in steps:
-                key = step.replace("~1", "/").replace("~0", "~")
-                found = found[key if isinstance(found, dict) and key in found else int(key)]
-        except (LookupError, ValueError, TypeError):
-            if file == self._root and f"#{fragment}" in self._embedded:
-                return self._embedded[f"#{fragment}"]
-            raise Invalid(f"The reference {node['$ref']!r} leads nowhere.") from None
-        return found
+        # A file that was split off often keeps the references that it had in the document.
+        for home in [file] if address else [file, self._root]:
+            found = self._read(home)
+            try:
+                for step in steps:
+                    key = step.replace("~1", "/").replace("~0", "~")
+                    # A whole section, such as `schemas`, may be a reference to another file.
+                    if is_reference(found) and key not in found and hops:
+                        self.spend(15)
+                        found = self.target(found, hops - 1)
+                    found = found[key if isinstance(found, dict) and key in found else int(key)]
+                return found
+            except (LookupError, ValueError, TypeError):
+                continue
+        if file == self._root and f"#{fragment}" in self._embedded:
+            return self._embedded[f"#{fragment}"]
+        raise Invalid(f"The reference {node['$ref']!r} leads nowhere.")
+
+    @cached_property
+    def _own_objects(self) -> list[Json]:
+        return list(_objects(self._files[self._root]))
 
     @cached_property
     def _embedded(self) -> Json:
         """Anchors, and the `$defs` of schemas that were pasted in with their references as is."""
         found: Json = {}
         rivals = set()
-        for node in _objects(self._files[self._root]):
+        for node in self._own_objects:
             named = {f"#/$defs/{name}": each for name, each in mapping(node.get("$defs")).items()}
             if isinstance(node.get("$anchor"), str):
                 named[f"#{node['$anchor']}"] = node
@@ -102,18 +124,15 @@ class References:
 
     def _read(self, file: str) -> Any:
         if file not in self._files:
-            if self._load is None:
-                raise Invalid(
-                    f"It refers to another file, {Path(file).name}, which is not at hand."
-                )
             if len(self._files) > MAX_FILES:
                 raise Invalid(f"The document refers to more than {MAX_FILES:,} files.")
             try:
-                self._files[file] = self._load(file)
+                self._files[file] = read(file)
             except ToolcribError as exc:
                 self._files[file] = exc
-            references = filter(is_reference, _objects(self._files[file]))
-            self._homes.update(dict.fromkeys(map(id, references), file))
+            objects = list(_objects(self._files[file]))
+            self._objects_in_files += len(objects)
+            self._homes.update({id(each): file for each in objects if is_reference(each)})
         if isinstance(failure := self._files[file], ToolcribError):
             raise type(failure)(f"A file that it refers to cannot be read: {failure}")
         return self._files[file]

@@ -53,7 +53,7 @@ class Shapes:
         self._references = references
         # Holding the node keeps its `id` from being used again.
         self._known: dict[int, tuple[Any, Shape]] = {}
-        self.spend = references.budget.spend
+        self.spend = references.spend
 
     def of(self, node: Any) -> Shape:
         if id(node) not in self._known:

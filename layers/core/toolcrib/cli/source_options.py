@@ -1,0 +1,80 @@
+"""The options that state a source's settings, which `import` and `sources set` share."""
+
+import json
+from typing import Annotated, Any, Literal
+
+import typer
+
+
+def _text(metavar: str, help: str, *names: str) -> Any:
+    return typer.Option(*names, metavar=metavar, help=help)
+
+
+BaseUrl = Annotated[str | None, _text("URL", "Where calls go, in place of the document's servers.")]
+Approval = Annotated[
+    Literal["writes", "destructive", "never"] | None,
+    typer.Option(help="Which tools wait for approval. At first: writes."),
+]
+Enabled = Annotated[bool | None, typer.Option("--enabled/--disabled", help="Can be found and run.")]
+Deferred = Annotated[
+    bool | None, typer.Option("--deferred/--hot", help="Hot tools are always in Claude's context.")
+]
+Timeout = Annotated[float | None, _text("SECONDS", "The time limit for a call.", "--timeout")]
+Include = Annotated[list[str] | None, _text("GLOB", "Take only tools with such a name.")]
+Exclude = Annotated[list[str] | None, _text("GLOB", "Leave out tools with such a name.")]
+Tags = Annotated[list[str] | None, _text("TAG", "Take only tools with such a tag.", "--tag")]
+ReadOnly = Annotated[
+    bool | None, typer.Option("--read-only/--no-read-only", help="Take only read-only tools.")
+]
+SyncMinutes = Annotated[int | None, _text("N", "Sync every N minutes. 0 ends the schedule.")]
+Bearer = Annotated[str | None, _text("SECRET", "The name of the secret with a bearer token.")]
+HeaderKey = Annotated[str | None, _text("HEADER=SECRET", "Send a secret in this header.")]
+QueryKey = Annotated[str | None, _text("PARAMETER=SECRET", "Send a secret in the query.")]
+Basic = Annotated[str | None, _text("USER=SECRET", "A user, and the secret with the password.")]
+AuthJson = Annotated[str | None, _text("JSON", "Any `auth`, such as OAuth 2 or SigV4, or null.")]
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Print the changes without making them.")]
+Loosen = Annotated[
+    bool, typer.Option("--loosen", help="Accept definitions that stop a tool needing approval.")
+]
+
+
+def settings_in(options: dict[str, Any]) -> dict[str, Any]:
+    """Return the source's settings that a command's options state."""
+    from toolcrib.sources.source import SourceSettings
+
+    stated: dict[str, Any] = {}
+    for key, value in options.items():
+        if key not in SourceSettings.model_fields or key in ("auth", "location"):
+            continue
+        if isinstance(value, list | tuple):
+            stated |= {key: [item for item in value if item]} if value else {}
+        elif value is not None:
+            stated[key] = (value or None) if key in ("base_url", "sync_minutes") else value
+    return stated | _auth_in(options)
+
+
+def _auth_in(options: dict[str, Any]) -> dict[str, Any]:
+    from toolcrib.errors import Invalid
+    from toolcrib.sources.mcp_tokens import holds_a_token
+
+    keys = ("bearer", "header_key", "query_key", "basic", "auth")
+    given = [(key, options[key]) for key in keys if options[key] is not None]
+    if not given:
+        return {}
+    if len(given) > 1:
+        raise Invalid("Give one of --bearer, --header-key, --query-key, --basic and --auth.")
+    [(key, value)] = given
+    if key == "auth":
+        try:
+            return {"auth": json.loads(value)}
+        except ValueError as exc:
+            raise Invalid(f"--auth takes JSON: {exc}.") from None
+    label, _, secret = value.rpartition("=")
+    if holds_a_token(secret) and not secret.isupper():
+        raise Invalid(
+            "Give the secret's name, not its value, which goes in TOOLCRIB_SECRET_<NAME>."
+        )
+    if key in ("header_key", "query_key") and not label:
+        raise Invalid(f"--{key.replace('_', '-')} takes NAME=SECRET.")
+    named = {"username" if key == "basic" else "name": label} if label else {}
+    return {"auth": {"type": key.removesuffix("_key"), "secret": secret, **named}}
