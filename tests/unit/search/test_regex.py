@@ -21,6 +21,7 @@ PIECES = [
     *[r"\b", r"\B", r"\w", r"\W", r"\s", r"\d", r"\Z", r"\A", r"\1", r"\n", r"\x41", r"\p{L}"],
     *["[a-k]", "[^a]", "[[:alpha:]]", "{0}", "{2}", "{,1}", "{e<=1}", "*+", "(a|ab)", "(b|)"],
     *["(?:", "(?=", "(?!", "(?<=a)", "(?<!a)", "(?>", "(?-i:", "(?a)", "(?x)", "(?m)", "(?#"],
+    *[".*", ".*?", "(?i).*", "(?s).*", "(?=.*a)", "(?!.*b)"],
 ]
 
 
@@ -76,6 +77,13 @@ def test_endless_backtracking_is_stopped_in_any_thread_and_harms_no_other_search
             with pytest.raises(Invalid, match="took too long"):
                 search.result()
     assert names(crib, "a+!", "regex") == ["long"]
+
+
+@pytest.mark.parametrize("pattern", [r".*\d{9}", r"(?i).*?\d{9}.*", "(?=.*call)(?=.*555)"])
+def test_usual_wildcards_do_not_run_out_of_time_on_long_descriptions(crib, pattern):
+    long = [tool(f"long{n}", "Reads a page. " * 700) for n in range(100)]
+    crib.catalog.put([*long, tool("phone", "Call 555123456.")])
+    assert names(crib, pattern, "regex") == ["phone"]
 
 
 def test_huge_counted_repeats_cost_nothing_to_compile(crib):

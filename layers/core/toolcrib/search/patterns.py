@@ -121,7 +121,7 @@ class _Worker:
             self._stop()
             raise Invalid(
                 "The regular expression took too long and was stopped. Avoid a repeat inside a "
-                "repeat, such as (a+)+, and a leading .*, which a search does not need."
+                "repeat, such as (a+)+, and give it a plain word to look for."
             )
         return marshal.loads(reply)
 

@@ -14,6 +14,8 @@ from typing import Any
 
 # A repeat of a repeat can fill memory faster than the time runs out.
 _MAX_MEMORY_BYTES = 512 * 2**20
+# A leading `.*` changes no search's outcome, but makes one that fails take quadratic time.
+_LEADING_ANY = re.compile(r"^(\(\?[is]+\))?\.\*\??(?![*+?{])")
 
 
 def main() -> None:
@@ -34,11 +36,12 @@ def main() -> None:
 def answer(pattern: str, texts: list[bytes] | None) -> Any:
     """Return which texts match in some field; or with no texts, the clues; or why it is invalid."""
     try:
-        search = re.compile(pattern, re.IGNORECASE).search
+        re.compile(pattern, re.IGNORECASE)
     except (re.error, OverflowError, RecursionError, ValueError) as exc:
         return str(exc)
     if texts is None:
         return clues(_parser.parse(pattern, re.IGNORECASE))
+    search = re.compile(_LEADING_ANY.sub(r"\1", pattern), re.IGNORECASE).search
     return [
         place
         for place, text in enumerate(texts)
@@ -47,7 +50,7 @@ def answer(pattern: str, texts: list[bytes] | None) -> Any:
 
 
 def clues(sequence: Any) -> list[list[bytes]]:
-    """Return sets of lowercase ASCII strings. Any match contains a string from every set."""
+    """Return sets of lowercase ASCII strings. A field that matches has one from every set."""
     found: list[list[bytes]] = []
     run = b""
     nodes: list[Any] = [*sequence, (None, None)]
@@ -58,7 +61,7 @@ def clues(sequence: Any) -> list[list[bytes]]:
         if run:
             found.append([run])
             run = b""
-        if operator is _parser.SUBPATTERN:
+        if operator in (_parser.SUBPATTERN, _parser.ASSERT):
             found += clues(value[-1])
         elif operator in (_parser.MAX_REPEAT, _parser.MIN_REPEAT) and value[0] > 0:
             found += clues(value[2])
