@@ -181,6 +181,10 @@ def test_without_the_model_words_answer_and_the_note_says_so(process, tmp_path):
     found = app.search.find(LOCAL, "refund")
     assert [each.name for each, _ in found.tools] == ["billing__refund"]
     assert "words alone" in found.note
+    assert str(tmp_path) in found.note
+    assert app.search.find(caller(), "refund").note == (
+        "Searched by words alone, for lack of the embedding model."
+    )
     assert "model.onnx" in app.indexer.status().model_error
     assert app.search.prefetch(LOCAL, "refund a payment") == []
     app.search.learn(LOCAL, "money back", "billing__refund")
@@ -200,6 +204,15 @@ def test_the_word_server_gives_the_scores_of_the_own_index(crib, process, words,
             expected
         )
     assert words.searches == 2
+
+
+def test_a_deep_search_is_paged_from_one_ranking_whatever_the_word_server_holds(process, words):
+    index(served := process(words), *filler(600))
+    whole = names(served, "shelf 7", limit=600)
+    pages = [
+        served.search.find(LOCAL, "shelf 7", limit=n, offset=o) for o, n in ((0, 510), (510, 90))
+    ]
+    assert [found.name for page in pages for found, _ in page.tools] == whole
 
 
 def test_a_word_server_that_lags_is_not_asked(process, words):

@@ -12,10 +12,11 @@ from toolcrib.search.index import Index, Scope
 
 # How long a server that failed is left alone, so that searches do not each wait for it.
 _REST_S = 30
-# OpenSearch's `max_result_window`, and half of its `max_clause_count`.
-_MAX_HITS, _MAX_TERMS = 10_000, 500
-# Enough that a tool beyond them has too weak a word match to change the first results.
-_MIN_HITS = 500
+# Half of OpenSearch's `max_clause_count`.
+_MAX_TERMS = 500
+# Enough that a tool beyond them has too weak a word match to change the first results. A deeper
+# search does not ask for more: its pages would then be cut from different rankings.
+_HITS = 500
 
 
 class Words:
@@ -26,20 +27,17 @@ class Words:
 
     def scores(self, index: Index, scope: Scope, terms: dict[str, float], depth: int) -> Floats:
         """Score each row. Beyond the best `depth`, scores may be left at 0."""
-        limit = max(depth, _MIN_HITS)
-        if hits := self._ask(index.revision, scope, terms, limit):
+        if depth <= _HITS and (hits := self._ask(index.revision, scope, terms)):
             known = {index.rows[name]: score for name, score in hits.items() if name in index.rows}
             # With fewer than this, the server has lost some tools.
-            if len(known) >= min(limit, max(map(scope.frequency, terms))):
+            if len(known) >= min(_HITS, max(map(scope.frequency, terms))):
                 scores = np.zeros(len(index.names), np.float32)
                 scores[list(known)] = list(known.values())
                 return scores * scope.mask
         return scope.bm25(terms)
 
-    def _ask(
-        self, revision: int, scope: Scope, terms: dict[str, float], limit: int
-    ) -> dict[str, float] | None:
-        fits = 0 < len(terms) <= _MAX_TERMS and limit <= _MAX_HITS
+    def _ask(self, revision: int, scope: Scope, terms: dict[str, float]) -> dict[str, float] | None:
+        fits = 0 < len(terms) <= _MAX_TERMS
         if not self._server or not fits or time.monotonic() < self._rest_until:
             return None
         if self._cursor.revision < revision:
@@ -47,7 +45,7 @@ class Words:
         if (cursor := self._cursor).revision < revision:
             return None
         try:
-            return self._server.search(cursor.generation, terms, scope.globs, limit)
+            return self._server.search(cursor.generation, terms, scope.globs, _HITS)
         except Unavailable:
             self._cursor = read_cursor(self._store, SERVER)
             # A rebuild drops the old generation, which is no fault of the server's.
