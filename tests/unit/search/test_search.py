@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.unit.search.helpers import MODES, OFFICE, caller, index, names, scores, tool
+from tests.unit.search.helpers import MODES, OFFICE, caller, filler, index, names, scores, tool
 from toolcrib.access.caller import LOCAL
 from toolcrib.errors import Invalid
 from toolcrib.operations import MAX_PAGE_BYTES
@@ -166,10 +166,12 @@ def test_the_overview_counts_groups_and_names_hot_tools(crib):
     assert overview.groups == [("billing", 2), ("calendar", 1), ("mail", 1), ("weather", 1)]
 
 
-@pytest.mark.parametrize("message", ["", "thanks", "Hello!", "ok, great. Bye", "I love my cat"])
-def test_prefetch_is_quiet_on_small_talk(crib, message):
-    index(crib, *OFFICE, tool("say_hello", "Say hello, or thanks, or bye."))
-    assert crib.search.prefetch(LOCAL, message) == []
+def test_prefetch_is_quiet_on_small_talk_that_shares_words_with_tools(crib):
+    letter = tool("send_thank_you_letter", "Send a thank-you letter to a donor.")
+    index(crib, *OFFICE, *filler(200), letter, tool("say_hello", "Say hello, or thanks, or bye."))
+    chat = ["", "thanks", "Hello!", "ok, great. Bye", "I love my cat", "great job, thank you Ann"]
+    assert [message for message in chat if crib.search.prefetch(LOCAL, message)] == []
+    assert crib.search.prefetch(LOCAL, "Thanks! Now send Ann a thank-you letter.")[0] == letter
 
 
 @pytest.mark.parametrize("layout", ["{ask}", "{ask}\n{pasted}", "{pasted}\n{ask}"])

@@ -80,9 +80,8 @@ def expand(found: Sequence[str]) -> dict[str, float]:
 
 
 def rank(table: Table, scope: Scope, query: Query, words: Floats, cosines: Floats) -> Floats:
-    """Return each row's score, which is 0 for a tool that is hidden or plainly unrelated."""
+    """Score each row. An unrelated tool gets 0, as does a hidden one, whose cosine must be 0."""
     shares_word = scope.having(query.terms)
-    cosines = cosines * scope.mask
     closest = float(cosines.max())
     unembedded = shares_word & (cosines == 0)
     if unembedded.any():

@@ -20,7 +20,8 @@ from toolcrib.search.learning import Learning
 from toolcrib.search.limits import MAX_QUERY_CHARS, check_search
 from toolcrib.search.patterns import Patterns
 from toolcrib.search.ranking import Query, best, expand, rank
-from toolcrib.search.terms import is_small_talk, terms
+from toolcrib.search.small_talk import SmallTalk
+from toolcrib.search.terms import terms
 from toolcrib.search.vectors import Vectors
 from toolcrib.search.words import Words
 from toolcrib.settings import Settings
@@ -47,6 +48,15 @@ class Found:
     more: bool
 
 
+@dataclass(frozen=True)
+class _Ranked:
+    # It may be later than the one that was given.
+    index: Index
+    scores: Floats
+    closest_cosine: float
+    note: str | None
+
+
 class Search:
     def __init__(
         self,
@@ -60,7 +70,7 @@ class Search:
         self._learns, self._request_indexing = settings.learn, request_indexing
         self._follower = Follower(catalog, backend)
         self._words, self._patterns = Words(backend), Patterns()
-        self._learning = Learning(backend.store)
+        self._learning, self._small_talk = Learning(backend.store), SmallTalk(embedder)
         self._vectors: Vectors | None = None
         self._starting = threading.Lock()
 
@@ -77,7 +87,8 @@ class Search:
             scores = None
             if mode == "hybrid" and scope.count:
                 try:
-                    index, scores, note = self._hybrid(caller, index, query, end + 1)
+                    hybrid = self._hybrid(caller, index, Query.read(query, self._embedder), end + 1)
+                    index, scores, note = hybrid.index, hybrid.scores, hybrid.note
                 except ModelMissing as exc:
                     # The cause may name the server's folders.
                     cause = f": {exc}" if caller.role == "admin" else ""
@@ -108,16 +119,16 @@ class Search:
             # Pasted text drowns a request, which is usually on the first line or the last.
             texts += [_shorten(lines[0]), _shorten(lines[-1])]
         names, needed = [], _CONFIDENT
-        for text in dict.fromkeys(texts):
-            if is_small_talk(text) or not index.scope(caller).count:
-                continue
+        for text in dict.fromkeys(filter(terms, texts)) if index.scope(caller).count else ():
             try:
-                index, scores, _ = self._hybrid(caller, index, text, PREFETCH_TOOLS)
+                query = Query.read(text, self._embedder)
             except ModelMissing:
                 return []
-            if (highest := float(scores.max())) >= needed:
-                rows, needed = best(scores, PREFETCH_TOOLS, index.names), highest
-                names = [index.names[row] for row in rows]
+            ranked = self._hybrid(caller, index, query, PREFETCH_TOOLS)
+            highest = float(ranked.scores.max())
+            if highest >= needed and not self._small_talk.outweighs(query, ranked.closest_cosine):
+                rows, needed = best(ranked.scores, PREFETCH_TOOLS, ranked.index.names), highest
+                names = [ranked.index.names[row] for row in rows]
         tools = read_tools(self._catalog, names)
         return [tools[name] for name in names if name in tools]
 
@@ -133,10 +144,8 @@ class Search:
     def forget(self, caller_name: str | None) -> int:
         return self._learning.forget(caller_name)
 
-    def _hybrid(
-        self, caller: Caller, index: Index, text: str, depth: int
-    ) -> tuple[Index, Floats, str | None]:
-        query, tag = Query.read(text, self._embedder), self._embedder.tag()
+    def _hybrid(self, caller: Caller, index: Index, query: Query, depth: int) -> _Ranked:
+        tag = self._embedder.tag()
         with self._starting:
             self._vectors = self._vectors or Vectors(self._backend, tag, len(query.vector))
         table = self._vectors.of(index)
@@ -149,8 +158,9 @@ class Search:
         cosines = np.vecdot(table.matrix, query.vector)
         if self._learns:
             self._learning.apply(caller, tag, index, query.vector, cosines)
+        cosines *= scope.mask
         words = self._words.scores(index, scope, scope.weigh(expand(query.terms)), depth)
-        return index, rank(table, scope, query, words, cosines), note
+        return _Ranked(index, rank(table, scope, query, words, cosines), float(cosines.max()), note)
 
 
 def _shorten(message: str) -> str:

@@ -69,19 +69,3 @@ def _stems(word: str) -> tuple[str, ...]:
     folded = (_ACCENTS.sub("", unicodedata.normalize("NFD", w.casefold())) for w in forms)
     with _stemming:
         return tuple(_stemmer.stemWords([w for w in folded if w not in STOP_WORDS]))
-
-
-_PLEASANTRIES = frozenset(
-    terms(
-        """afternoon again all alright amazing appreciate awesome bye cheers cool d day doing
-        evening everyone excellent fine going good goodbye got great haha hello help helpful hey hi
-        hmm later ll lol lot m many meet mind morning much never nice night no nope not nothing now
-        oh ok okay perfect re right see sorry sound sure talk team thank thx today up ve welcome
-        well work wow yeah yep yes"""
-    )
-)
-
-
-def is_small_talk(message: str) -> bool:
-    """Whether an English message holds nothing but greetings, thanks and assent."""
-    return _PLEASANTRIES.issuperset(terms(message))
