@@ -3,6 +3,7 @@
 import json
 import re
 import threading
+from concurrent.futures import Future
 
 import anthropic
 import httpx2
@@ -133,8 +134,34 @@ def test_a_permanent_error_fails_the_run_at_once(crib, claude, failure):
 def test_failures_without_end_fail_the_run(crib, claude):
     claude.policy = lambda _: fail(529)
 
-    assert "overloaded" in crib.ask().error
-    assert len(claude.requests) == 10
+    run = crib.ask()
+
+    assert "overloaded" in run.error and len(claude.requests) == 10
+    assert "Attempt 9 of 10" in crib.events(run, "retry")[-1].text
+
+
+def test_a_step_that_always_raises_fails_the_run(crib, monkeypatch):
+    monkeypatch.setattr(crib.app.search, "overview", lambda caller: 1 / 0)
+
+    assert crib.ask().error == "Gave up after 10 attempts. An internal error; see the log."
+
+
+def test_model_calls_that_never_finish_fail_the_run(crib):
+    def outlast_the_worker(job):
+        crib.ahead_s += 900
+        return Future()
+
+    crib.deploy(run_max_seconds=10**6)
+    crib.app.driver.spawn = outlast_the_worker
+
+    assert crib.ask().error == "10 model calls gave no usable reply."
+
+
+@pytest.mark.parametrize(("status", "setting"), [(401, "ANTHROPIC_API_KEY"), (404, "_MODEL")])
+def test_a_wrong_key_or_model_names_its_setting(crib, claude, status, setting):
+    claude.script(fail(status))
+
+    assert setting in crib.ask().error
 
 
 def test_a_missing_key_is_named(crib, monkeypatch, tmp_path):

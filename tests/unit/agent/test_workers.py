@@ -9,7 +9,8 @@ import pytest
 from tests.servers import eventually
 from tests.standin import call, calls, say
 from toolcrib.agent.journal import LEASE_S
-from toolcrib.agent.shift import Displaced, Shift, in_thread
+from toolcrib.agent.shift import Displaced, Shift
+from toolcrib.background import in_background
 from toolcrib.errors import Unavailable
 from toolcrib.operations import runs, threads
 from toolcrib.ports import Task
@@ -29,7 +30,7 @@ def test_a_message_after_a_dead_workers_call_finds_its_outcome_unknown(crib, cla
         if claude.requests:
             job()
             raise SystemExit
-        return in_thread(job)
+        return in_background(job)
 
     claude.script(call("book"), say("Check the booking."))
     first = crib.start("Book room A.")
@@ -72,7 +73,7 @@ def test_a_worker_gives_way_to_a_stalled_one_that_wakes_and_writes_first(crib):
     thread = journal.records.get(crib.start().id).thread
 
     def take_over():
-        return Shift(journal, journal.load(thread), crib.clock() + 900, False, in_thread)
+        return Shift(journal, journal.load(thread), crib.clock() + 900, False, in_background)
 
     stalled = take_over()
     stalled.save()
@@ -152,11 +153,11 @@ def test_a_worker_keeps_its_lease_through_a_call_that_outlasts_it(crib, claude, 
 def test_a_stalled_worker_leaves_nothing_in_a_thread_that_was_deleted(crib, claude, echo, home):
     def delete_meanwhile(job):
         if not claude.requests:
-            return in_thread(job)
+            return in_background(job)
         crib.ahead_s += LEASE_S + 1
         crib.do(runs.cancel, run.id)
         crib.do(threads.delete_thread, "chat")
-        (done := in_thread(job)).result()
+        (done := in_background(job)).result()
         return done
 
     echo.replies["/book"] = lambda arguments: "private " * 20_000

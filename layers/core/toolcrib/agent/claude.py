@@ -24,6 +24,10 @@ _PASSING_STATUS = (408, 409, 429)
 _PASSING_TYPES = ("rate_limit_error", "api_error", "timeout_error", "overloaded_error")
 # The API gives these two no code. A new segment cures both.
 _OUTGROWN = re.compile(r"prompt is too long|`signature` in `thinking`")
+_ADVICE = {
+    401: " (This is about Claude's credentials, such as ANTHROPIC_API_KEY, not toolcrib's key.)",
+    404: " (Check TOOLCRIB_MODEL.)",
+}
 # The API pings while it thinks, so a stream that is silent for this long is dead.
 _SILENCE_S = 120
 # The fields of a block that arrive in pieces.
@@ -161,4 +165,6 @@ def _failure(exc: anthropic.APIStatusError) -> Failure:
         return Failure(cause, "passing", seconds)
     if exc.status_code == 413 or _OUTGROWN.search(text):
         return Failure(cause, "outgrown")
-    return Failure(cause, "rejected" if exc.status_code == 400 else "permanent")
+    if exc.status_code == 400:
+        return Failure(cause, "rejected")
+    return Failure(cause + _ADVICE.get(exc.status_code, ""), "permanent")

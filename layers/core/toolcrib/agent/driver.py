@@ -10,14 +10,12 @@ from toolcrib.agent.calls import Calls
 from toolcrib.agent.conversation import text_of
 from toolcrib.agent.discovery import Discovery
 from toolcrib.agent.journal import Journal
-from toolcrib.agent.shift import Displaced, Shift, Spawn, in_thread
+from toolcrib.agent.shift import Displaced, Shift, Spawn
 from toolcrib.agent.thread import Progress
-from toolcrib.agent.turns import Turns, failed, retry_later
+from toolcrib.agent.turns import MAX_ATTEMPTS, Turns, failed, retry_later
+from toolcrib.background import in_background
 from toolcrib.errors import ToolcribError
 from toolcrib.ports import Queue, Task
-
-# With backoff, about four minutes of trying.
-MAX_ATTEMPTS = 10
 
 log = logging.getLogger(__name__)
 
@@ -42,7 +40,7 @@ class Driver:
         self._turns = turns
         self._calls = calls
         self._clock = clock
-        self.spawn: Spawn = in_thread
+        self.spawn: Spawn = in_background
         # Set when the process is to end: each run finishes its step and lets go of its lease.
         self.stopping = False
 
@@ -94,9 +92,8 @@ class Driver:
             return False
 
     def _step(self, shift: Shift, run: Progress) -> bool:
-        if max(run.attempts, len(run.retries)) >= MAX_ATTEMPTS:
-            cause = run.retries[-1].cause if run.retries else "No model call finished in time."
-            shift.add(failed(run, f"Gave up after {MAX_ATTEMPTS} attempts. {cause}"))
+        if run.attempts >= MAX_ATTEMPTS:
+            shift.add(failed(run, f"{MAX_ATTEMPTS} model calls gave no usable reply."))
         elif self._keys.is_revoked(run.accepted.caller):
             shift.add(failed(run, "The key that started this run has been revoked."))
         elif run.result is None and (error := self._budgets.overtime(run.worked_s)):

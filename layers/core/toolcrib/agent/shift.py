@@ -1,7 +1,6 @@
 """One worker's time on a thread: its lease, its deadline and its writes."""
 
 import secrets
-import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import suppress
@@ -22,20 +21,6 @@ _LOOK_EVERY_S = 1
 
 class Displaced(Exception):
     """This worker no longer knows that the thread is its own, and must stop."""
-
-
-def in_thread(work: Callable[[], T]) -> Future[T]:
-    """Run in a daemon thread, so that work which nobody awaits cannot hold up an exit."""
-    future: Future[T] = Future()
-
-    def run() -> None:
-        try:
-            future.set_result(work())
-        except Exception as exc:  # noqa: BLE001 - raised again by whoever reads the future
-            future.set_exception(exc)
-
-    threading.Thread(target=run, daemon=True).start()
-    return future
 
 
 @dataclass

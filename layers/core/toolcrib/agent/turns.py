@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import random
 import threading
 from collections.abc import Callable
@@ -27,11 +28,17 @@ MAX_TOKENS = 16_000
 MAX_TOKENS_AGAIN = 64_000
 # A worker begins a model call only with this much time left: an abandoned one is paid twice.
 WORKER_CALL_S = 180
+# With backoff, about three minutes of trying.
+MAX_ATTEMPTS = 10
 
 
-def retry_later(run: Progress, cause: str, now: float, at_least_s: float = 0) -> e.Retry:
+def retry_later(run: Progress, cause: str, now: float, at_least_s: float = 0) -> e.Retry | e.Ended:
     backoff_s = min(2 ** len(run.retries), 60) * random.uniform(0.5, 1)
-    return e.Retry(run=run.id, cause=cause, not_before=now + max(backoff_s, at_least_s))
+    wait_s, attempt = max(backoff_s, at_least_s), max(run.attempts, len(run.retries) + 1)
+    if attempt >= MAX_ATTEMPTS:
+        return failed(run, f"Gave up after {MAX_ATTEMPTS} attempts. {cause}")
+    cause += f" (Attempt {attempt} of {MAX_ATTEMPTS}. The next is in {math.ceil(wait_s)} s.)"
+    return e.Retry(run=run.id, cause=cause, not_before=now + wait_s)
 
 
 def failed(run: Progress, error: str, *, spoiled: bool = False, refused: bool = False) -> e.Ended:

@@ -87,4 +87,5 @@ def _owner(caller: Caller, owner: str | None) -> str:
 def _find(app: App, caller: Caller, thread_id: str, owner: str | None) -> Thread:
     if thread := app.journal.find(_owner(caller, owner), thread_id):
         return thread
-    raise NotFound(f"There is no thread {thread_id!r}.")
+    advice = " Each caller has its own: name another as `owner`." if caller.role == "admin" else ""
+    raise NotFound(f"There is no thread {thread_id!r}.{'' if owner else advice}")
