@@ -15,6 +15,14 @@ class TestSecrets:
         set_secret("late", "two")
         assert backend.secrets.get("late", fresh=True) == "two"
 
+    def test_white_space_around_a_secret_is_no_part_of_it(self, backend, set_secret):
+        set_secret("from_a_file", " token\r\n")
+        set_secret("blank", "\n")
+
+        assert backend.secrets.get("from_a_file") == "token"
+        with pytest.raises(NotFound):
+            backend.secrets.get("blank")
+
     def test_toolcribs_own_secrets_and_tools_secrets_are_apart(self, backend, set_secret):
         set_secret("slack_bot_token", "ours", own=True)
 

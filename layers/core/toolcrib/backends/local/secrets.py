@@ -10,6 +10,9 @@ class EnvironmentSecrets:
 
     def get(self, name: str, *, fresh: bool = False) -> str:
         variable = self._prefix + name.upper().replace("-", "_")
-        if value := read_secret(variable):
+        if value := (read_secret(variable) or "").strip():
             return value
-        raise NotFound(f"The secret {name!r} is not set. Put it in the variable {variable}.")
+        raise NotFound(
+            f"The secret {name!r} is not set. Put it in the variable {variable} "
+            "of the process that runs toolcrib, such as `toolcrib serve`."
+        )
