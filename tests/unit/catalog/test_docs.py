@@ -1,20 +1,11 @@
-import os
-import re
-import subprocess
-import sys
-from pathlib import Path
-
 import pytest
 
+from tests.e2e.test_examples import blocks, shell
 
-@pytest.mark.parametrize("page", ["catalog.md", "sources.md"])
+
+@pytest.mark.parametrize("page", ["catalog.md", "sources.md", "openapi.md"])
 def test_the_example_runs(page, tmp_path):
-    text = (Path(__file__).parents[3] / "docs" / page).read_text()
-    [script] = re.findall(r"```sh\n(.*?)```", text, re.DOTALL)
-    env = {**os.environ, "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+    [script] = blocks(f"docs/{page}", "sh")
 
-    result = subprocess.run(
-        ["sh", "-ec", script], cwd=tmp_path, env=env, capture_output=True, text=True
-    )
-    assert result.returncode == 0, result.stderr
-    assert "1 of 1 tool will run without approval" in result.stdout
+    output = shell(f'cd "$FOLDER"\n{script}', tmp_path, FOLDER=str(tmp_path))
+    assert "1 of 1 tool will run without approval" in output

@@ -5,6 +5,7 @@ import pytest
 from tests.unit.catalog.samples import api, by_name, tool
 from toolcrib.client.importing import BATCH_TOOLS
 from toolcrib.errors import Invalid
+from toolcrib.sources.source import Source
 
 
 @pytest.fixture(autouse=True)
@@ -31,6 +32,13 @@ def test_an_uploaded_file_is_never_read_by_the_server(crib, file):
     crib("import", file(api(a="get")))
 
     assert "uploaded" in crib("sources", "sync", "shop", status=1)["refused"][0]["reason"]
+
+
+def test_a_sync_of_all_sources_passes_over_commands(server, crib):
+    command = Source(name="time", server={"type": "stdio", "command": "never-run"})
+    server.app.sources.registry.change("time", lambda _: command)
+
+    assert "TOOLCRIB_URL unset" in crib("sources", "sync", text=True)
 
 
 def test_a_source_can_be_managed_over_http_alone(server, site, crib, file):

@@ -298,6 +298,31 @@ def test_a_default_name_never_replaces_another_source(crib, file):
         crib("import", file(api(b="get"), "two.json"))
 
 
+@pytest.mark.parametrize(
+    ("scheme", "option"),
+    [
+        ({"type": "http", "scheme": "bearer"}, "--bearer SECRET_NAME"),
+        ({"type": "http", "scheme": "basic"}, "--basic USER=SECRET_NAME"),
+        ({"type": "apiKey", "in": "header", "name": "X-Key"}, "--header-key X-Key=SECRET_NAME"),
+    ],
+)
+def test_an_import_says_which_credentials_the_api_asks_for(crib, file, scheme, option):
+    document = api(a="get") | {"components": {"securitySchemes": {"login": scheme}}}
+    assert crib("import", file(document))["notes"] == []
+    document["paths"]["/a"]["get"]["security"] = [{"login": []}]
+
+    assert option in crib("import", file(document))["notes"][0]
+    shown = crib("sources", "set", "shop", "--bearer", "TOOLCRIB_SECRET_SHOP", text=True)
+    assert "variable TOOLCRIB_SECRET_SHOP" in shown
+    assert "asks" not in str(crib("sources", "sync")["notes"])
+
+
+def test_a_second_source_from_one_place_is_pointed_out(crib, file):
+    crib("import", path := file(api(a="get")))
+
+    assert "shop came from here too" in crib("import", path, "--source", "b")["notes"][0]
+
+
 def test_a_slip_in_an_api_description_costs_a_check_and_not_the_tool(crib, file):
     document = api(a="get")
     schema = {"type": "string", "pattern": "*.txt", "maxLength": 9}

@@ -106,11 +106,12 @@ def _fields(raw: Json) -> Json:
             raise Invalid("For one of Anthropic's own entries, set defer_loading inside `entry`.")
         fields |= {"entry": entry, "defer_loading": deferred, "input_schema": {"type": "object"}}
     target = fields.get("target")
-    if (
-        isinstance(target, dict)
-        and target.get("method") == "DELETE"
-        and not fields.get("read_only")
-    ):
+    if target is not None and not (isinstance(target, dict) and "type" in target):
+        raise Invalid(
+            "A `target` needs a `type`: http, mcp, stdio or lambda. For example, "
+            '{"type": "http", "method": "GET", "url": "https://example.com/orders/{id}"}.'
+        )
+    if target and target.get("method") == "DELETE" and not fields.get("read_only"):
         fields.setdefault("destructive", True)
     return fields
 

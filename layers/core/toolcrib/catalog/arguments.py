@@ -3,7 +3,9 @@
 import re
 import time
 from collections.abc import Iterator
+from contextvars import ContextVar
 from fractions import Fraction
+from functools import cache
 from itertools import islice
 from typing import Any
 
@@ -19,6 +21,8 @@ MAX_CHECK_S = 1.0
 # Lambda's limit for a request.
 MAX_INPUT_BYTES = 6_000_000
 _MAX_FAULTS = 5
+
+_deadline: ContextVar[float] = ContextVar("deadline")
 
 
 def checked_arguments(tool: Tool, input: Any) -> Json:
@@ -40,13 +44,50 @@ def checked_arguments(tool: Tool, input: Any) -> Json:
 
 def find_faults(schema: Json, value: Json, *, exact: bool = True) -> str:
     """Say what is wrong with the value, if anything. `exact` reads numbers as decimals."""
+    from referencing import Registry
+
+    upgraded, checker = upgrade(schema), _checker(exact)
+    _deadline.set(time.thread_time() + MAX_CHECK_S)
     try:
-        errors = islice(_Check(schema, value, exact).validator.iter_errors(value), _MAX_FAULTS)
-        return "; ".join(map(_explain, errors))
+        # Three of jsonschema's keywords run these with `re`, which cannot be stopped.
+        if keyed := [node for node in upgraded.nodes if "patternProperties" in node]:
+            keys = set(_all_keys(value))
+            for node in keyed:
+                node["patternProperties"] = {
+                    _matching(pattern, keys, place): child
+                    for place, (pattern, child) in enumerate(node["patternProperties"].items())
+                }
+        # With a registry of its own, the validator fetches nothing.
+        errors = checker(upgraded.root, registry=Registry()).iter_errors(value)
+        return "; ".join(map(_explain, islice(errors, _MAX_FAULTS)))
     except TimeoutError:
         return f"checking them took over {MAX_CHECK_S:g} s. Try shorter or simpler values"
     except RecursionError:
         return "they are nested too deeply to check"
+
+
+@cache
+def _checker(exact: bool) -> Any:
+    from jsonschema import Draft202012Validator, validators
+
+    def ref(*arguments: Any) -> Any:
+        _time_left()
+        return Draft202012Validator.VALIDATORS["$ref"](*arguments)
+
+    keywords: Json = {"pattern": _pattern, "$ref": ref}
+    if exact:
+        keywords["multipleOf"] = _multiple_of
+    return validators.extend(Draft202012Validator, keywords)  # type: ignore[no-untyped-call]
+
+
+def _time_left() -> float:
+    if (left := _deadline.get() - time.thread_time()) <= 0:
+        raise TimeoutError
+    return left
+
+
+def _matches(pattern: str, text: str) -> bool:
+    return compile_pattern(pattern).search(text, timeout=_time_left(), concurrent=True) is not None
 
 
 class _Keys(str):
@@ -58,51 +99,16 @@ class _Keys(str):
         return repr(self.pattern)
 
 
-class _Check:
-    def __init__(self, given: Json, value: Json, exact: bool) -> None:
-        from jsonschema import Draft202012Validator, validators
-        from referencing import Registry
+def _matching(pattern: str, keys: set[str], place: int) -> str:
+    found = "|".join(re.escape(key) + r"\Z" for key in keys if _matches(pattern, key))
+    listed = _Keys(f"(?#{place})^(?:{found or '(?!)'})")
+    listed.pattern = pattern
+    return listed
 
-        schema = upgrade(given)
-        self._follow = Draft202012Validator.VALIDATORS["$ref"]
-        self._deadline = time.thread_time() + MAX_CHECK_S
-        # Three of jsonschema's keywords run these with `re`, which cannot be stopped.
-        if keyed := [node for node in schema.nodes if "patternProperties" in node]:
-            keys = set(_all_keys(value))
-            for node in keyed:
-                node["patternProperties"] = {
-                    self._matching(pattern, keys, place): child
-                    for place, (pattern, child) in enumerate(node["patternProperties"].items())
-                }
-        keywords: Json = {"pattern": self._pattern, "$ref": self._ref}
-        if exact:
-            keywords["multipleOf"] = _multiple_of
-        checker = validators.extend(Draft202012Validator, keywords)  # type: ignore[no-untyped-call]
-        # With a registry of its own, the validator fetches nothing.
-        self.validator = checker(schema.root, registry=Registry())
 
-    def _time_left(self) -> float:
-        if (left := self._deadline - time.thread_time()) <= 0:
-            raise TimeoutError
-        return left
-
-    def _matches(self, pattern: str, text: str) -> bool:
-        found = compile_pattern(pattern).search(text, timeout=self._time_left(), concurrent=True)
-        return found is not None
-
-    def _matching(self, pattern: str, keys: set[str], place: int) -> str:
-        found = "|".join(re.escape(key) + r"\Z" for key in keys if self._matches(pattern, key))
-        listed = _Keys(f"(?#{place})^(?:{found or '(?!)'})")
-        listed.pattern = pattern
-        return listed
-
-    def _pattern(self, validator: Any, pattern: str, value: Any, schema: Json) -> Iterator[Any]:
-        if isinstance(value, str) and not self._matches(pattern, value):
-            yield _error(f"{value!r} does not match the pattern {pattern}")
-
-    def _ref(self, validator: Any, ref: str, value: Any, schema: Json) -> Any:
-        self._time_left()
-        return self._follow(validator, ref, value, schema)
+def _pattern(validator: Any, pattern: str, value: Any, schema: Json) -> Iterator[Any]:
+    if isinstance(value, str) and not _matches(pattern, value):
+        yield _error(f"{value!r} does not match the pattern {pattern}")
 
 
 def _multiple_of(validator: Any, step: float, value: Any, schema: Json) -> Iterator[Any]:

@@ -1,6 +1,7 @@
 """The options that state a source's settings, which `import` and `sources set` share."""
 
 import json
+import re
 from typing import Annotated, Any, Literal
 
 import typer
@@ -27,10 +28,12 @@ ReadOnly = Annotated[
     bool | None, typer.Option("--read-only/--no-read-only", help="Take only read-only tools.")
 ]
 SyncMinutes = Annotated[int | None, _text("N", "Sync every N minutes. 0 ends the schedule.")]
-Bearer = Annotated[str | None, _text("SECRET", "The name of the secret with a bearer token.")]
-HeaderKey = Annotated[str | None, _text("HEADER=SECRET", "Send a secret in this header.")]
-QueryKey = Annotated[str | None, _text("PARAMETER=SECRET", "Send a secret in the query.")]
-Basic = Annotated[str | None, _text("USER=SECRET", "A user, and the secret with the password.")]
+Bearer = Annotated[str | None, _text("SECRET_NAME", "The name of the secret with a bearer token.")]
+HeaderKey = Annotated[str | None, _text("HEADER=SECRET_NAME", "Send a secret in this header.")]
+QueryKey = Annotated[str | None, _text("PARAMETER=SECRET_NAME", "Send a secret in the query.")]
+Basic = Annotated[
+    str | None, _text("USER=SECRET_NAME", "A user, and the secret with the password.")
+]
 AuthJson = Annotated[str | None, _text("JSON", "Any `auth`, such as OAuth 2 or SigV4, or null.")]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Print the changes without making them.")]
 Loosen = Annotated[
@@ -70,11 +73,12 @@ def _auth_in(options: dict[str, Any]) -> dict[str, Any]:
         except ValueError as exc:
             raise Invalid(f"--auth takes JSON: {exc}.") from None
     label, _, secret = value.rpartition("=")
-    if holds_a_token(secret) and not secret.isupper():
+    secret = secret.removeprefix("TOOLCRIB_SECRET_")
+    if not re.fullmatch(r"[\w-]+", secret) or (holds_a_token(secret) and not secret.isupper()):
         raise Invalid(
             "Give the secret's name, not its value, which goes in TOOLCRIB_SECRET_<NAME>."
         )
     if key in ("header_key", "query_key") and not label:
-        raise Invalid(f"--{key.replace('_', '-')} takes NAME=SECRET.")
+        raise Invalid(f"--{key.replace('_', '-')} takes NAME=SECRET_NAME.")
     named = {"username" if key == "basic" else "name": label} if label else {}
     return {"auth": {"type": key.removesuffix("_key"), "secret": secret, **named}}

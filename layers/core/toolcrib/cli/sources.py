@@ -85,7 +85,7 @@ def sync(
     report = Report(dry_run=dry_run)
     body = SyncRequest(dry_run=dry_run, loosen=loosen, background=background)
     with connection() as c:
-        for name in names or [s.name for s in all_sources(c) if s.location or s.server]:
+        for name in names or _syncable(c):
             try:
                 report.add(c.send(sync_source, name, body))
             except ToolcribError as exc:
@@ -115,15 +115,22 @@ def set_(
     as_json: AsJson = False,
 ) -> None:
     """Change a source's settings. An empty value clears a filter or the base URL."""
+    from toolcrib.client.connection import Local
     from toolcrib.operations.sources import set_source
     from toolcrib.sources.source import SourceSettings
 
     stated = options.settings_in(context.params)
     with connection() as c:
         source = c.send(set_source, name, SourceSettings(**stated))
+        if source.origin and "auth" in stated:
+            note(f"The credentials go only to {source.origin}.")
+        if (
+            isinstance(c, Local)
+            and "auth" in stated
+            and (gap := c.app.imports.missing_secret(source))
+        ):
+            note(gap)
     print_json(source) if as_json else say(f"Changed {name}: {', '.join(stated) or 'nothing'}.")
-    if source.origin and "auth" in stated:
-        note(f"The credentials go only to {source.origin}.")
     if stated.keys() & {"base_url", "include", "exclude", "tags", "read_only"}:
         note("Filters and the base URL apply from the next sync or import.")
 
@@ -136,6 +143,18 @@ def remove(name: str, as_json: AsJson = False) -> None:
     with connection() as c:
         report = c.send(delete_source, name)
     print_json(report) if as_json else say(f"Removed {name} and {count(len(report.removed))}.")
+
+
+def _syncable(c: Connection) -> list[str]:
+    from toolcrib.client.connection import Local
+
+    names = []
+    for source in all_sources(c):
+        if source.server and source.server.type == "stdio" and not isinstance(c, Local):
+            note(f"{source.name} is a command, so it is synced only with TOOLCRIB_URL unset.")
+        elif source.location or source.server:
+            names.append(source.name)
+    return names
 
 
 def all_sources(c: Connection) -> list[Source]:

@@ -11,6 +11,7 @@ from toolcrib.access.caller import LOCAL
 from toolcrib.catalog.admit import admit
 from toolcrib.client.batches import prune_requests, with_progress
 from toolcrib.client.connection import Connection, Local
+from toolcrib.client.requests import pages
 from toolcrib.errors import Invalid, NotFound, ToolcribError, Unavailable
 from toolcrib.operations import sources as ops
 from toolcrib.operations.tools import Definitions, put_tools
@@ -102,6 +103,9 @@ class Import:
             self._claim(name, lambda other: place in (other.location, other.uploaded_from))
         settings = self._settings(**{"location" if lasts else "uploaded_from": place})
         stored = self._find(name)
+        for page in pages(self._connection, ops.list_sources) if stored is None else ():
+            twins = [other.name for other in page.sources if other.location == place]
+            report.notes += [f"The source {twin} came from here too, and stays." for twin in twins]
         source = (stored or Source(name=name)).updated(settings)
         listing = list_document(document, place if has_folder else None, source)
         # With no tools there is still one batch, for the refusals.
@@ -113,6 +117,7 @@ class Import:
             )
             report.add(self._connection.send(ops.upload_tools, name, body))
         report.refused += refused
+        report.notes += listing.notes
         if report.stored and (stored or not self._dry_run):
             for prune in prune_requests(name, listing.names_to_keep(report), self._dry_run):
                 report.add(self._connection.send(ops.prune_source, name, prune))
@@ -148,7 +153,10 @@ class Import:
         try:
             self._server(name, configured)
         except ToolcribError as exc:
-            raise Invalid(f"As a document: {not_a_document}\nAs an MCP server: {exc}") from None
+            raise Invalid(
+                f"As a document: {not_a_document}\nAs an MCP server: {exc}\n"
+                "Such an address most often ends in /openapi.json, or in /mcp."
+            ) from None
 
     def _servers(self, servers: list[mcp_config.ConfiguredServer]) -> None:
         if len(servers) > 1 and self._stated.keys() & {"auth", "base_url"}:

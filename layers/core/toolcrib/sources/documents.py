@@ -51,7 +51,8 @@ def read_file(path: Path) -> bytes:
         with path.open("rb") as file:
             return file.read(MAX_DOCUMENT_BYTES + 1)
     except FileNotFoundError:
-        raise NotFound(f"There is no file {path}.") from None
+        fix = " A URL starts with http:// or https://." if re.search(r":\d+\b", str(path)) else ""
+        raise NotFound(f"There is no file {path}.{fix}") from None
     except (OSError, ValueError) as exc:
         raise Invalid(f"Cannot read {path}: {getattr(exc, 'strerror', exc)}.") from None
 
@@ -89,7 +90,7 @@ def fetch(url: str) -> bytes:
     except (httpx2.InvalidURL, UnicodeError) as exc:
         raise Invalid(f"That is not a URL: {exc}") from None
     except httpx2.HTTPError as exc:
-        raise Unavailable(f"No answer from {shown}: {exc}") from None
+        raise Unavailable(f"No answer from {shown}: {str(exc).rstrip('.')}.") from None
     raise Unavailable(f"{shown} redirects more than {_MAX_REDIRECTS} times.")
 
 

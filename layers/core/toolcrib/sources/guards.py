@@ -12,7 +12,10 @@ from toolcrib.sources.records import Record, origin_in
 from toolcrib.sources.source import Source, origin_of
 
 _POLICY = ("read_only", "idempotent", "destructive", "requires_approval")
-_COMMANDS = "Commands can be registered only with the local CLI, never over HTTP."
+_COMMANDS = (
+    "Commands can be registered and synced only with the local CLI, never over HTTP. "
+    "Run it on the server's machine, with TOOLCRIB_URL unset."
+)
 
 
 def check_tool(caller: Caller, tool: Tool, stored: Tool | None) -> None:

@@ -83,7 +83,7 @@ class Imports:
             plan = batch.plan(listing)
             source = batch.source or source
             plan.report.dry_run = dry_run
-            plan.report.notes += self._notes_on_credentials(source)
+            plan.report.notes += listing.notes + self._notes_on_credentials(source)
             if not dry_run and (stored or plan.report.stored):
                 sources.save(caller, name, settings, source.origin, kind=kind)
                 plan.apply(sources.catalog)
@@ -193,10 +193,14 @@ class Imports:
             return []
         if source.origin is None:
             return ["No tool has a URL, so none gets the credentials."]
-        notes = [f"The credentials go only to {source.origin}."]
+        gap = self.missing_secret(source)
+        return [f"The credentials go only to {source.origin}.", *([gap] if gap else [])]
+
+    def missing_secret(self, source: Source) -> str | None:
+        """Say where to put the source's secret, unless it is there."""
         try:
             if secret := getattr(source.auth, "secret", None):
                 self._backend.secrets.get(secret)
         except ToolcribError as exc:
-            notes.append(str(exc))
-        return notes
+            return str(exc)
+        return None

@@ -27,6 +27,7 @@ class Listing:
 
     tools: list[Json] = field(default_factory=list)
     refused: list[Refusal] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
 
     def names_to_keep(self, report: Report) -> list[str] | None:
         """Return the own names of the source's tools, or None if that is too unsure to act on."""
@@ -46,12 +47,17 @@ def kind_of(document: Any) -> Kind:
 def list_document(document: Any, location: str | None, settings: SourceSettings) -> Listing:
     """`location` is the document's path or URL, if it has one."""
     if kind_of(document) == "openapi":
-        from toolcrib.sources.openapi import convert
+        from toolcrib.sources.openapi import convert, credentials_option
 
         found = convert(
             document, location, settings.base_url, auth=settings.auth, selects=settings.selects
         )
-        return select(found, settings)
+        listing = select(found, settings)
+        if not settings.auth and (option := credentials_option(document)):
+            listing.notes.append(
+                whole_text(f"The API asks for credentials. Import it again with {option}.")
+            )
+        return listing
     if len(entries := definitions_in(document)) > MAX_DEFINITIONS:
         raise TooLarge(f"The document has over {MAX_DEFINITIONS:,} definitions. Split it.")
     raws = [_based(from_any(entry), settings.base_url) for entry in entries]
@@ -68,8 +74,12 @@ def select(found: list[Any], settings: SourceSettings, *, foreign: bool = False)
             listing.refused.append(each)
     if not listing.tools and not listing.refused:
         filtered = settings.include or settings.exclude or settings.tags or settings.read_only
-        cause = "The filters leave none of its tools" if filtered else "It lists no tools"
-        raise Invalid(f"{cause}, so nothing was changed.")
+        raise Invalid(
+            "The filters leave none of its tools, so nothing was changed. Globs match names "
+            "without the source's prefix."
+            if filtered
+            else "It lists no tools, so nothing was changed."
+        )
     return listing
 
 

@@ -12,6 +12,7 @@ from toolcrib.sources.openapi.operations import FAULTS, Operation, described
 from toolcrib.sources.openapi.paths import Routes
 from toolcrib.sources.openapi.references import References, mapping
 from toolcrib.sources.openapi.schemas import MAX_SCHEMA_BYTES, Schemas, TooBig
+from toolcrib.sources.openapi.security import security_schemes
 from toolcrib.sources.openapi.shapes import Shapes
 from toolcrib.targets.request import RESERVED_HEADERS
 
@@ -34,8 +35,7 @@ class Arguments:
         self._filled = {("header", name) for name in (*RESERVED_HEADERS, "accept")}
         if isinstance(auth, HeaderAuth | QueryAuth):
             self._filled.add((auth.type, auth.name.lower()))
-        schemes = mapping(document.get("securityDefinitions"))
-        schemes = schemes or mapping(mapping(document.get("components")).get("securitySchemes"))
+        schemes = security_schemes(document)
         for node in schemes.values():
             try:
                 scheme = references.follow(node)
