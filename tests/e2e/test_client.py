@@ -16,6 +16,7 @@ from toolcrib import AsyncClient, Client, errors
 from toolcrib.operations import runs
 
 ROOT = Path(__file__).parents[2]
+pytestmark = pytest.mark.filterwarnings("ignore:Searched by words alone")
 ID = {"id": {"type": "string"}}
 
 
@@ -125,6 +126,11 @@ def test_a_server_refuses_bad_keys_and_low_roles(client, server):
         other.search("invoice")
     with Client(server.url, server.key("s", "search")) as other, pytest.raises(errors.Forbidden):
         other.call("get_invoice")
+
+
+def test_a_search_without_the_model_warns(client):
+    with pytest.warns(UserWarning, match="words alone"):
+        assert client.search("refund")[0].name == "refund_invoice"
 
 
 def test_a_wrong_address_or_a_garbled_key_is_named(echo):

@@ -67,6 +67,13 @@ def test_a_missing_secret_is_named_and_nothing_is_sent(call, stub):
     assert stub.seen == []
 
 
+def test_a_blank_secret_is_a_missing_one(call, stub, monkeypatch):
+    monkeypatch.setenv("TOOLCRIB_SECRET_KEY", " \n")
+
+    assert "is not set" in call(auth=BEARER).content
+    assert stub.seen == []
+
+
 def test_a_secret_with_a_line_break_is_refused_and_not_shown(call, stub, monkeypatch):
     monkeypatch.setenv("TOOLCRIB_SECRET_KEY", "PLANTED\r\nX: y")
     result = call(auth=BEARER)

@@ -1,8 +1,10 @@
 import gzip
 import json
 import socket
+import sys
 import threading
 import time
+import traceback
 from urllib.parse import parse_qsl, unquote
 
 import pytest
@@ -169,7 +171,8 @@ def test_a_write_that_timed_out_in_the_name_lookup_is_never_sent(call, stub, mon
 
 
 def calls_have_ended():
-    return "call tool" not in [thread.name for thread in threading.enumerate()]
+    stacks = map(traceback.extract_stack, sys._current_frames().values())
+    return not any(frame.name == "download" for stack in stacks for frame in stack)
 
 
 def test_a_download_stops_at_the_limit_after_decompression(call, stub):

@@ -47,7 +47,7 @@ def routes(app: App) -> APIRouter:
         from slack_sdk.signature import SignatureVerifier
 
         if "x-slack-signature" in request.headers:
-            secret = app.backend.own_secrets.get("slack_signing_secret").strip()
+            secret = app.backend.own_secrets.get("slack_signing_secret")
             if SignatureVerifier(secret).is_valid_request(body, request.headers):
                 return body.decode()
         raise Unauthenticated("Slack's signature is missing, wrong or over five minutes old.")

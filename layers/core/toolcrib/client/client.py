@@ -1,6 +1,7 @@
 """The client. Each method is one operation, or a loop over one."""
 
 import re
+import warnings
 from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
@@ -40,7 +41,10 @@ class Client:
 
     def search(self, query: str, mode: Mode = "hybrid", limit: int = 5) -> list[search.Hit]:
         request = checked(search.SearchRequest, query=query, mode=mode, limit=limit)
-        return search.search_all(self.connection.send, request).tools
+        reply = search.search_all(self.connection.send, request)
+        if reply.note and "Searched by words alone" in reply.note:
+            warnings.warn(reply.note, stacklevel=2)
+        return reply.tools
 
     def call(
         self,

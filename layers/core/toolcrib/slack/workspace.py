@@ -20,8 +20,7 @@ _FINAL = {
 
 class Workspace:
     def __init__(self, own_secrets: Secrets, api_url: str, timeout_s: int) -> None:
-        # With a line break at its end, the SDK would log the token as a bad header.
-        token = own_secrets.get("slack_bot_token").strip()
+        token = own_secrets.get("slack_bot_token")
         # The SDK's own retry would post a message twice when only the reply was lost.
         self._client = WebClient(token, api_url, timeout_s, retry_handlers=[])
 

@@ -63,8 +63,7 @@ class Credentials:
         self._tokens: dict[OAuth2Auth, _Token] = {}
 
     def secret(self, name: str, fresh: bool = False) -> str:
-        # A secret that was read from a file tends to end in a line break.
-        return self._redactor.remember(self._secrets.get(name, fresh=fresh).strip())
+        return self._redactor.remember(self._secrets.get(name, fresh=fresh))
 
     def authorize(self, auth: Auth, request: httpx2.Request, fresh: bool) -> None:
         match auth:

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, assert_never
 
 import httpx2
 
+from toolcrib.background import in_background
 from toolcrib.catalog.target import (
     Auth,
     HttpTarget,
@@ -55,16 +56,12 @@ class Targets:
     def call(self, tool: Tool, arguments: Json, context: CallContext) -> ToolResult:
         """Run the tool once, with its original argument names. Any failure is an error result."""
         deadline = time.monotonic() + tool.timeout_seconds
-        results: list[ToolResult] = []
         # No timeout covers a name lookup, or the wait for a secret or a token.
-        worker = threading.Thread(
-            target=lambda: results.append(self._attempt(tool, arguments, context, deadline)),
-            name=f"call {tool.name}",
-            daemon=True,
-        )
-        worker.start()
-        worker.join(tool.timeout_seconds + GRACE_S)
-        return self._redactor.result(results[0]) if results else timed_out(tool)
+        attempt = in_background(partial(self._attempt, tool, arguments, context, deadline))
+        try:
+            return self._redactor.result(attempt.result(tool.timeout_seconds + GRACE_S))
+        except TimeoutError:
+            return timed_out(tool)
 
     def list_mcp_tools(self, server: McpServer | StdioServer, auth: Auth | None) -> list[Json]:
         try:
