@@ -6,7 +6,7 @@ no more than its own terms and a copy of some pointers.
 
 import math
 import threading
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -28,6 +28,8 @@ _posting = Struct("<If").pack
 
 # Between a tool's fields. UTF-8 has no such byte.
 SEPARATOR = b"\xff"
+# A group's rows are kept as a term's are, under this mark and its name. No term has the mark.
+_GROUP = "#"
 
 _MAX_SCOPES = 256
 _FIRST_NAMES = 20
@@ -98,6 +100,7 @@ class Index:
             columns.texts.append(SEPARATOR.join(text.encode() for text in document.fields()))
             for term, weight in document.weights().items():
                 added[term] += _posting(row, weight)
+            added[_GROUP + document.group] += _posting(row, 0)
         postings = self.postings | {t: self.postings.get(t, b"") + new for t, new in added.items()}
         live = np.concatenate([self.live, np.ones(len(columns.names) - len(self.names), bool)])
         live[dead] = False
@@ -169,24 +172,22 @@ class Scope:
         marked[np.frombuffer(packed, POSTING)["row"]] = True
         return marked & self.mask
 
+    def members(self, group: str) -> list[int]:
+        rows = np.frombuffer(self._postings[_GROUP + group], POSTING)["row"]
+        members: list[int] = rows[self.mask[rows]].tolist()
+        return members
+
     @cached_property
     def by_name(self) -> list[int]:
         return sorted(np.flatnonzero(self.mask).tolist(), key=self._columns.names.__getitem__)
 
     @cached_property
-    def by_group(self) -> dict[str, list[int]]:
-        groups = defaultdict(list)
-        for row in np.flatnonzero(self.mask).tolist():
-            groups[self._columns.groups[row]].append(row)
-        return groups
-
-    @cached_property
     def overview(self) -> Overview:
         names, hot = self._columns.names, self._columns.hot
-        sizes = [(group, len(rows)) for group, rows in self.by_group.items() if group]
+        sizes = Counter(filter(None, compress(self._columns.groups, self.mask.tolist())))
         return Overview(
             count=self.count,
             hot=[names[row] for row in self.by_name if hot[row]],
             first=[names[row] for row in self.by_name[:_FIRST_NAMES]],
-            groups=sorted(sizes, key=lambda size: (-size[1], size[0])),
+            groups=sorted(sizes.items(), key=lambda size: (-size[1], size[0])),
         )

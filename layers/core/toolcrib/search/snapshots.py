@@ -18,7 +18,7 @@ from toolcrib.search.index import Columns, Index
 
 # Raise it when terms, weights, views or a layout change. Everything stored for search is kept under
 # this number, so the indexer then builds it afresh, and no process reads another format's data.
-FORMAT = 1
+FORMAT = 2
 ROOT = f"index/v{FORMAT}"
 
 Arrays = Mapping[str, NDArray[Any]]

@@ -50,7 +50,7 @@ class Table:
             own: Floats = self.matrix[row]
             return own
         if (scope.globs, group) not in self._centres:
-            rows = sorted(scope.by_group[group], key=self.index.names.__getitem__)
+            rows = sorted(scope.members(group), key=self.index.names.__getitem__)
             sample = self.matrix[rows[:: len(rows) // _CENTRE_SAMPLE + 1]]
             self._centres[scope.globs, group] = unit(sample.sum(axis=0))
         return self._centres[scope.globs, group]
