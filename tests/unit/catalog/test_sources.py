@@ -120,12 +120,32 @@ def test_an_unchanged_definition_is_not_admitted_again_until_the_rules_change(
     monkeypatch.setattr(batch, "admit", lambda *args: admitted.append(args) or admit(*args))
 
     assert crib("sources", "sync") == first | {"added": []}
-    assert crib("import", path, "--source", "s", "--approval", "never")["changed"] == {
-        "s__c": ["requires_approval"]
-    }
+    assert crib("import", path, "--source", "s") == first | {"added": []}
     assert not admitted
     monkeypatch.setattr(batch, "RULES_VERSION", 0)
     assert not crib("sources", "sync")["changed"] and len(admitted) == 2
+
+
+def test_an_import_restores_its_settings_whatever_was_changed_since(crib, file):
+    def waits():
+        return [each["requires_approval"] for each in crib("tools")["tools"]]
+
+    command = ["import", file([tool("a"), tool("b")]), "--source", "s", "--approval"]
+    crib(*command, "writes")
+    crib("tools", "set", "s__b", "--approval")
+    crib("sources", "set", "s", "--approval", "never")
+    crib("tools", "set", "s__b", "--reset", "requires_approval")
+    assert waits() == [False, False]
+
+    for approval, expected in (("writes", True), ("never", False), ("writes", True)):
+        assert crib(*command, approval)["without_approval"] == 2 * (not expected)
+        assert waits() == [expected] * 2
+
+    file([tool("a", input_schema=7), tool("b")])
+    crib(*command, "never", status=1)
+    file([tool("a"), tool("b")])
+    crib(*command, "writes")
+    assert waits() == [True, True]
 
 
 def test_a_name_too_long_to_keep_is_refused_and_not_stored_then_removed(crib, file):

@@ -1,5 +1,6 @@
 """The command line. Commands import what they need when they run, so that help is instant."""
 
+import gc
 from typing import Annotated
 
 import typer
@@ -36,6 +37,8 @@ def options(
 
 
 def main() -> None:
+    # At Python's default, a quarter of a large import goes to searching for cycles among tools.
+    gc.set_threshold(50_000)
     try:
         app()
     except Exception as exc:  # noqa: BLE001 - `fail` raises again what it does not know

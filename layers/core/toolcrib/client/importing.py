@@ -17,7 +17,7 @@ from toolcrib.operations import sources as ops
 from toolcrib.operations.tools import Definitions, put_tools
 from toolcrib.sources import documents, mcp_config
 from toolcrib.sources.definitions import definitions_in
-from toolcrib.sources.exports import Export, is_export
+from toolcrib.sources.exports import Export, is_export, read_export
 from toolcrib.sources.listing import kind_of, list_document
 from toolcrib.sources.report import Refusal, Report
 from toolcrib.sources.source import (
@@ -64,7 +64,7 @@ class Import:
         # A pipe cannot be read again, and has no folder for references or commands.
         is_file = path.is_file() and path.parent not in (Path("/dev"), Path("/dev/fd"))
         if is_export(document):
-            self._restore(Export.model_validate(document))
+            self._restore(read_export(document))
         elif _is_client_config(document):
             self._servers(
                 mcp_config.read_client_config(document, path.parent if is_file else Path())

@@ -1,7 +1,7 @@
 """Plan one batch of definitions: admit them, name them, and find what has changed."""
 
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Iterator
 from functools import cached_property
 
 from pydantic_core import to_json
@@ -19,7 +19,7 @@ from toolcrib.sources.listing import Listing, name_of
 from toolcrib.sources.plan import Plan, differences
 from toolcrib.sources.records import Record, get_records, main_origin, origin_in, records_after
 from toolcrib.sources.report import Refusal
-from toolcrib.sources.source import Source
+from toolcrib.sources.source import SHAPING, Source
 
 
 class Batch:
@@ -47,57 +47,58 @@ class Batch:
 
     def plan(self, listing: Listing) -> Plan:
         plan, refused = self._plan, list(listing.refused)
-        raws = {name_of(raw) or "": raw for raw in listing.tools}
-        names = {given: tool_name(given, self._source_name) for given in raws}
-        if self._sync:  # DynamoDB bills a scan by the byte, and a read by the item.
-            prefix = prefix_of(self._source_name)
-            self._records = {r.name: r for r in records_after(self._store, "", prefix)}
-            plan.stored = {tool.name: tool for tool in self._catalog.scan(prefix=prefix)}
-        self._read(names.values())
-
-        found: dict[str, Record | Tool] = {}
-        for given, raw in raws.items():
-            try:
-                found[given] = self._unchanged(names[given], raw) or self._admit(raw)
-            except Invalid as exc:
-                refused.append(Refusal(name=given, reason=str(exc)))
-        self._read(
-            n for each in found.values() if isinstance(each, Tool) for n in self._names(each)
-        )
         if self.source and self.source.auth and not self.source.origin:
-            self.source = self.source.model_copy(update={"origin": main_origin(raws.values())})
-
-        for given, each in found.items():
+            self.source = self.source.model_copy(update={"origin": main_origin(listing.tools)})
+        admitted = []
+        for raw in self._changed(listing.tools, self.source) if self.source else listing.tools:
             try:
-                if isinstance(each, Record):
-                    self._check_origin(each.definition, each)
-                    guards.check_tool(
-                        self._caller, tool := each.tool(self.source), plan.stored.get(each.name)
-                    )
-                    self._take(tool)
-                else:
-                    self._add(self._named(each), raws[given])
+                admitted.append((raw, self._admit(raw)))
+            except Invalid as exc:
+                refused.append(Refusal(name=name_of(raw), reason=str(exc)))
+        self._read({name for _, tool in admitted for name in self._names(tool)})
+        for raw, tool in admitted:
+            try:
+                self._add(self._named(tool), raw)
             except (Invalid, Forbidden) as exc:
-                refused.append(Refusal(name=given, reason=str(exc)))
+                refused.append(Refusal(name=name_of(raw), reason=str(exc)))
         if self.source:
             self._keep_older_versions(self.source, refused)
         plan.report.refused, plan.report.notes = refused, list(self._notes)
         return plan
 
-    def _read(self, names: Iterable[str]) -> None:
-        if not self._sync and (wanted := set(names) - self._asked):
-            self._asked |= wanted
-            self._records |= get_records(self._store, wanted)
-            self._plan.stored |= self._catalog.get_many(wanted)
+    def _changed(self, raws: list[Json], source: Source) -> Iterator[Json]:
+        """Report the definitions that are stored as they are listed, and yield the others."""
+        names = [tool_name(name_of(raw) or "", source.name) for raw in raws]
+        if self._sync:  # DynamoDB bills a scan by the byte, and a read by the item.
+            found = records_after(self._store, "", prefix_of(source.name))
+            self._records = {record.name: record for record in found}
+        self._read_records(set(names))
+        for name, raw in zip(names, raws, strict=True):
+            record = self._records.get(name)
+            if record and record.digest == self._digest(raw) and self._caller.may_use(name):
+                self._check_origin(record.definition, record)
+                self._taken.add(name)
+                self._plan.report_stored(record, source)
+            else:
+                yield raw
 
     def _digest(self, raw: Json) -> str:
-        made_of = [RULES_VERSION, self._source_name, self.source and self.source.kind, raw]
-        return hashlib.sha256(to_json(made_of)).hexdigest()[:32]
+        return hashlib.sha256(self._rules + to_json(raw)).hexdigest()[:32]
 
-    def _unchanged(self, name: str, raw: Json) -> Record | None:
-        record = self._records.get(name)
-        same = record and record.state == "listed" and record.digest == self._digest(raw)
-        return record if same else None
+    @cached_property
+    def _rules(self) -> bytes:
+        """All that a source's tool is made from, beside its definition and overrides."""
+        assert self.source
+        return f"{RULES_VERSION}{self.source.model_dump_json(include=SHAPING)}".encode()
+
+    def _read(self, names: set[str]) -> None:
+        self._read_records(names)
+        self._plan.stored |= self._catalog.get_many(names)
+
+    def _read_records(self, names: set[str]) -> None:
+        if not self._sync:
+            self._records |= get_records(self._store, names - self._asked)
+            self._asked |= names
 
     def _admit(self, raw: Json) -> Tool:
         try:
@@ -142,23 +143,19 @@ class Batch:
         earlier = found if found and found.source == tool.source else None
         if self._sync and earlier and earlier.state == "deleted":
             return
+        record = Record(
+            definition=tool.model_dump(mode="json", exclude_unset=True),
+            overrides=self._overrides(tool, earlier),
+            digest=self._digest(raw) if self.source else "",
+        )
+        if self.source:
+            record = self._guarded(record, earlier, self.source)
         if self.source or found:
-            definition = tool.model_dump(mode="json", exclude_unset=True)
-            record = Record(
-                definition=definition,
-                overrides=self._overrides(tool, earlier),
-                digest=self._digest(raw) if self.source else "",
-            )
-            record = self._guarded(record, earlier, self.source) if self.source else record
             self._plan.keep(record, found)
             tool = record.tool(self.source)
-        self._take(tool)
-
-    def _take(self, tool: Tool) -> None:
         self._taken.add(tool.name)
-        self._plan.take(tool)
-        if tool.name != prefix_of(tool.source) + tool.own_name:
-            self._plan.report.renamed[tool.name] = tool.own_name
+        self._plan.set(tool)
+        self._plan.report_stored(record, self.source)
 
     def _overrides(self, tool: Tool, earlier: Record | None) -> Json:
         if earlier is None or self.source:
@@ -205,4 +202,4 @@ class Batch:
         self._read(names)
         for name in sorted(names & self._records.keys() & self._plan.stored.keys() - self._taken):
             if self._records[name].source == source.name:
-                self._plan.set(self._records[name].tool(source))
+                self._plan.rebuild(self._records[name], source)

@@ -6,14 +6,14 @@ from heapq import merge
 from itertools import groupby
 from typing import Any
 
-from pydantic import BaseModel
+from pydantic import BaseModel, ValidationError
 
 from toolcrib.access.caller import LOCAL, Caller
 from toolcrib.catalog.admit import admit, under_name
 from toolcrib.catalog.catalog import Catalog
 from toolcrib.catalog.names import is_tool_name, prefix_of
 from toolcrib.catalog.tool import Json, Tool
-from toolcrib.errors import Forbidden, Invalid
+from toolcrib.errors import Forbidden, Invalid, explain
 from toolcrib.ports import Store
 from toolcrib.sources import guards
 from toolcrib.sources.documents import is_url
@@ -39,6 +39,13 @@ class Export(BaseModel):
             f'{{"format": "{FORMAT}", "version": {VERSION},\n'
             f'"sources": [\n{sources}\n],\n"tools": [\n{tools}\n]}}\n'
         ).encode()
+
+
+def read_export(document: Json) -> Export:
+    try:
+        return Export.model_validate(document)
+    except ValidationError as exc:
+        raise Invalid(f"The export is damaged: {explain(exc.errors())}") from None
 
 
 def is_export(document: Any) -> bool:
@@ -133,7 +140,8 @@ def _plan(
         if source or record.overrides or name in earlier:
             plan.keep(record, earlier.get(name))
         if record.state == "listed":
-            plan.take(tool)
+            plan.set(tool)
+            plan.report_stored(record, source)
     return plan
 
 

@@ -5,11 +5,13 @@ from dataclasses import dataclass, field
 from typing import TypeVar
 
 from toolcrib.catalog.catalog import Catalog
+from toolcrib.catalog.names import prefix_of
 from toolcrib.catalog.tool import Tool
 from toolcrib.errors import Conflict
-from toolcrib.ports import ABSENT, Write
+from toolcrib.ports import Write
 from toolcrib.sources.records import Record
 from toolcrib.sources.report import Report
+from toolcrib.sources.source import Source
 
 T = TypeVar("T")
 _ATTEMPTS = 5
@@ -42,16 +44,21 @@ class Plan:
             return
         self.tools[tool.name] = tool
 
-    def take(self, tool: Tool) -> None:
-        """Set a tool, and report it as one that the import brought."""
-        self.set(tool)
-        self.report.stored.append(tool.name)
-        if tool.callable and not tool.requires_approval:
-            self.report.without_approval += 1
+    def rebuild(self, record: Record, source: Source) -> None:
+        """Bring a stored tool in line with its source's settings."""
+        self.set(record.tool(source))
+        if record.name in self.tools:
+            self.records[record.name] = record.put()
+
+    def report_stored(self, record: Record, source: Source | None) -> None:
+        self.report.stored.append(record.name)
+        self.report.without_approval += record.runs_unasked(source)
+        if record.name != prefix_of(record.source) + record.own_name:
+            self.report.renamed[record.name] = record.own_name
 
     def keep(self, record: Record, earlier: Record | None) -> None:
         if earlier is None or earlier.model_dump_json() != record.model_dump_json():
-            self.records[record.name] = record.put(earlier.version if earlier else ABSENT)
+            self.records[record.name] = record.put_over(earlier)
 
     def apply(self, catalog: Catalog) -> None:
         catalog.write(self.tools, self.records)

@@ -8,6 +8,7 @@ from contextlib import suppress
 from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
+from pydantic_core import from_json
 
 from toolcrib.catalog.catalog import scan_names
 from toolcrib.catalog.names import prefix_of
@@ -51,7 +52,7 @@ class Record(BaseModel):
     overrides: Json = {}
     # A tool that its source dropped, or an admin deleted, keeps its record in case it returns.
     state: Literal["listed", "dropped", "deleted"] = "listed"
-    # Of what the source listed, if `definition` is what `admit` made of that.
+    # Of what the source listed and of its settings, if the stored tool was made from just those.
     digest: str = Field("", exclude_if=lambda digest: not digest)
     version: str = Field(ABSENT, exclude=True)
 
@@ -81,6 +82,15 @@ class Record(BaseModel):
         return self.model_copy(update=changes)
 
     def tool(self, source: Source | None) -> Tool:
+        return Tool.model_validate(self._fields(source))
+
+    def runs_unasked(self, source: Source | None) -> bool:
+        """Whether `tool` can be called without approval, which is quicker to say than to build."""
+        fields = self._fields(source)
+        asks = fields.get("requires_approval", not fields.get("read_only"))
+        return not asks and fields.get("enabled", True) and not fields.get("entry")
+
+    def _fields(self, source: Source | None) -> Json:
         fields = {**self.definition, **self.overrides}
         if fields.get("read_only") and fields.get("destructive"):
             del fields["destructive" if "read_only" in self.overrides else "read_only"]
@@ -92,11 +102,14 @@ class Record(BaseModel):
                 fields["enabled"] = False
             if source.auth and source.origin and origin_in(fields) == source.origin:
                 fields.setdefault("auth", source.auth)
-        return Tool.model_validate(fields)
+        return fields
 
-    def put(self, over: str | None = None) -> Put:
-        """Write over the version that was read, or another."""
-        version = self.version if over is None else over
+    def put(self) -> Put:
+        """Write a change to the record that was read. The next import looks at the tool afresh."""
+        return self.but(digest="").put_over(self)
+
+    def put_over(self, earlier: "Record | None") -> Put:
+        version = earlier.version if earlier else ABSENT
         return Put(_RECORDS, self.name, self.model_dump_json().encode(), version)
 
     def delete(self) -> Delete:
@@ -142,4 +155,4 @@ def records_after(store: Store, after: str, prefix: str = "") -> Iterator[Record
 
 
 def _load(item: Item) -> Record:
-    return Record.model_validate_json(item.value).but(version=item.version)
+    return Record(**from_json(item.value), version=item.version)

@@ -135,5 +135,16 @@ class Source(SourceSettings):
         return self.model_dump(exclude=STATUS) != other.model_dump(exclude=STATUS)
 
 
+# What a source's stored tools depend on.
+SHAPING = {
+    "name",
+    "kind",
+    "auth",
+    "origin",
+    "approval",
+    "enabled",
+    "defer_loading",
+    "timeout_seconds",
+}
 # What describes a source's last sync, and is no setting.
 STATUS = {"tool_count", "synced_at", "sync_error", "next_sync_at"}

@@ -60,8 +60,7 @@ class Sources:
             listed = list(listed_records(self.store, name))
             plan = Plan({tool.name: tool for tool in self.catalog.scan(prefix=f"{name}__")})
             for record in listed:
-                plan.set(record.tool(source))
-            plan.records = {r.name: r.put() for r in listed if r.name in plan.tools}
+                plan.rebuild(record, source)
             plan.apply(self.catalog)
             self.registry.note(name, tool_count=len(listed))
             self.follow(source)
