@@ -158,6 +158,14 @@ def test_pages_hold_every_tool_once_and_stay_under_the_size_limit(crib, mode):
     assert search(crib, LOCAL, SearchRequest(query="report", mode=mode)).next_cursor is None
 
 
+def test_a_caller_without_tools_is_told_the_fix_and_nothing_of_hidden_tools(crib):
+    assert "toolcrib import" in crib.search.find(LOCAL, "refund").note
+    note = crib.search.find(caller("billing"), "refund").note
+    assert "['billing']" in note
+    crib.catalog.put(OFFICE)
+    assert crib.search.find(caller("billing"), "refund").note == note
+
+
 def test_the_overview_counts_groups_and_names_hot_tools(crib):
     crib.catalog.put([*OFFICE, tool("clock", defer_loading=False), tool("off", enabled=False)])
     overview = crib.search.overview(LOCAL)

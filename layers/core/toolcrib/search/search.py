@@ -104,7 +104,7 @@ class Search:
         page = {index.names[row]: score for row, score in ranked[offset:end]}
         tools = read_tools(self._catalog, page)
         if not ranked:
-            why = _NOTHING[mode] if scope.count else "There are no tools to search."
+            why = _NOTHING[mode] if scope.count else _no_tools(caller)
             note = f"{why} {note}" if note else why
         found = [(tools[name], score) for name, score in page.items() if name in tools]
         return Found(found, note, more=len(ranked) > end)
@@ -161,6 +161,16 @@ class Search:
         cosines *= scope.mask
         words = self._words.scores(index, scope, scope.weigh(expand(query.terms)), depth)
         return _Ranked(index, rank(table, scope, query, words, cosines), float(cosines.max()), note)
+
+
+def _no_tools(caller: Caller) -> str:
+    """Say why a caller has no tools, with no sign of whether hidden ones exist."""
+    if "*" in caller.tools:
+        return "There are no tools to search. An admin adds them with `toolcrib import`."
+    return (
+        f"There are no tools to search: this caller may use only {list(caller.tools)}. "
+        "A glob has to match a tool's whole name, as `billing__*` does."
+    )
 
 
 def _shorten(message: str) -> str:
