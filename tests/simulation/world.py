@@ -58,6 +58,7 @@ class World(logging.Handler):
         with (
             patch("secrets.token_bytes", random.Random(self.seed).randbytes),
             patch("toolcrib.agent.shift.wait", self.scheduler.wait),
+            patch("toolcrib.agent.journal.time", self.scheduler),
             patch.multiple(log, handlers=[self], propagate=False),
         ):
             self._set_up()

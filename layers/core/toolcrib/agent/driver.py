@@ -11,7 +11,7 @@ from toolcrib.agent.conversation import text_of
 from toolcrib.agent.discovery import Discovery
 from toolcrib.agent.journal import Journal
 from toolcrib.agent.shift import Displaced, Shift, Spawn
-from toolcrib.agent.thread import Progress
+from toolcrib.agent.thread import Progress, Thread
 from toolcrib.agent.turns import MAX_ATTEMPTS, Turns, failed, retry_later
 from toolcrib.background import in_background
 from toolcrib.errors import ToolcribError
@@ -69,12 +69,12 @@ class Driver:
                     shift.save()
             shift.release()
         except Displaced as exc:
-            log.warning("worker displaced", extra={"run_id": run_id}, exc_info=exc.__cause__)
+            log.warning("worker displaced", extra=_ids(run_id, thread), exc_info=exc.__cause__)
             self._queue.send(Task("run", run_id), 1)
             return
         self._journal.wake(shift.thread)
         for run in filter(None, map(shift.thread.runs.get, worked)):
-            self._conclude(run)
+            self._conclude(run, thread)
         self._journal.keep(shift.thread)
 
     def _try_step(self, shift: Shift, run: Progress) -> bool:
@@ -84,7 +84,7 @@ class Driver:
             raise
         except Exception as exc:
             # Counted like any other failure, so that even a bug cannot keep a run alive for ever.
-            log.exception("step failed", extra={"run_id": run.id})
+            log.exception("step failed", extra=_ids(run.id, shift.thread))
             cause = (
                 str(exc) if isinstance(exc, ToolcribError) else "An internal error; see the log."
             )
@@ -109,11 +109,15 @@ class Driver:
             shift.add(e.Ended(run=run.id, status="completed", text=text_of(run.result.content)))
         return True
 
-    def _conclude(self, run: Progress) -> None:
+    def _conclude(self, run: Progress, thread: Thread) -> None:
         if run.ended:
-            fields = {"run_id": run.id, "status": run.ended.status}
+            fields = _ids(run.id, thread) | {"status": run.ended.status}
             log.info("run ended", extra=fields | run.usage.model_dump())
             try:
                 self._discovery.learn(run)
             except ToolcribError:
                 log.exception("learning failed", extra=fields)
+
+
+def _ids(run_id: str, thread: Thread) -> dict[str, str]:
+    return {"run_id": run_id, "thread_id": thread.head.thread_id}
