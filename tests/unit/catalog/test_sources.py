@@ -276,6 +276,18 @@ def test_a_token_in_a_documents_url_is_not_stored(crib, site):
     assert "planted" not in json.dumps(crib("export"))
 
 
+@pytest.mark.parametrize("header", ["Authorization", "X-API-Key", "PRIVATE-TOKEN"])
+def test_a_credential_written_into_a_header_is_not_stored(app, crib, file, header):
+    place = {"url": "http://127.0.0.1:9", "headers": {header: "planted"}}
+    path = file([tool("a"), tool("b", target={"type": "http", **place})])
+    report = crib("import", path, "--source", "s", status=1)
+    with pytest.raises(Invalid, match="Name a secret"):
+        settings = SourceSettings(location=None, server={"type": "mcp", **place})
+        ops.set_source(app, ADMIN, "s", settings)
+
+    assert report["stored"] == ["s__a"] and "planted" not in json.dumps([report, crib("export")])
+
+
 def test_credentials_stay_with_their_origin_until_an_admin_moves_them(crib, file):
     def reach():
         return [

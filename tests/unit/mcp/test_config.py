@@ -59,6 +59,10 @@ def restored(configured):
         (command("-c", "cd /srv && API_KEY=swordfish ./server"), "swordfish"),
         (command("-c", "/srv/bin/server --token swordfish"), "swordfish"),
         (command("postgresql://app:swordfish@db/x"), "swordfish"),
+        (command("--dsn", "root:swordfish@tcp(db:3306)/x"), "swordfish"),
+        (command(MYSQL_URL="root:swordfish@localhost/x"), "swordfish"),
+        (command("scott/swordfish@db:1521/x"), "swordfish"),
+        (command("-u", "admin:swordfish"), "swordfish"),
         (command("sk-live-swordfish"), "swordfish"),
         (command(RANDOM), RANDOM),
         (command("0b5c1a2e-1111-4222-8333-444455556666"), "0b5c1a2e"),
@@ -80,6 +84,7 @@ def test_a_token_becomes_a_reference_that_restores_the_setting(entry, token):
     [
         command("-y", "@modelcontextprotocol/server-filesystem@2026.8.31", "/srv/files", "~/a b"),
         command("run", "-i", "--rm", "-e", "GITHUB_TOKEN", "-p", "80:80", "ghcr.io/acme/server"),
+        command("-u", "1000:1000", "npm:server@1.2", "acme/server@main", "acme/img:1@sha256:ab12"),
         command("--local-timezone=Europe/Paris", "--port", "8080", "--no-auth", "serve"),
         command("--token-file", "/run/token", "--max-tokens", "4000", "--auth", "--verbose"),
         command("mcp-remote", "https://mcp.example.com/v1/mcp?readonly=true"),

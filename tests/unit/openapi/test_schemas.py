@@ -140,6 +140,19 @@ def test_a_huge_enum_does_not_cost_the_other_arguments_their_depth():
     assert accepts(tool, {"zone": "zone 8999"})
 
 
+@pytest.mark.parametrize(
+    ("slip", "kept"),
+    [
+        ({"pattern": "/^[a-z-]+$/i"}, False),
+        ({"pattern": "YYYY-MM", "example": "2018-10"}, False),
+        ({"maximum": float("inf"), "description": "Cut short \ud83d"}, False),
+        ({"pattern": "^[0-9]+$", "example": "12"}, True),
+    ],
+)
+def test_a_slip_that_would_refuse_valid_calls_is_left_to_the_api(slip, kept):
+    assert accepts(tool_for(fields(a=STRING | slip)), {"a": "a-b"}) != kept
+
+
 def test_a_huge_argument_does_not_flatten_a_small_one():
     bomb = levels(30, lambda below: fields(**dict.fromkeys("abcdefghi", below)))
     deep = fields(a=fields(b=fields(c=fields(d=fields(e=STRING)))))

@@ -10,6 +10,7 @@ from toolcrib.catalog.entries import check_entry, entry_name, is_entry
 from toolcrib.catalog.names import possible_names, prefix_of, tool_name
 from toolcrib.catalog.repair import rename, rename_keys, repair
 from toolcrib.catalog.schema import upgrade
+from toolcrib.catalog.target import check_headers
 from toolcrib.catalog.tool import Json, Original, Tool
 from toolcrib.catalog.values import MAX_TOOL_BYTES, brief, check_value, whole_text
 from toolcrib.errors import Invalid, explain
@@ -50,6 +51,7 @@ def admit(raw: Json, source: str | None = None) -> Tool:
     except ValidationError as exc:
         errors = [e for e in exc.errors() if e["type"] != "default_factory_not_called"]
         raise Invalid(explain(errors)) from None
+    check_headers(tool.target)
     if tool.read_only and tool.destructive:
         raise Invalid("A tool cannot be both read_only and destructive.")
     if tool.entry and tool.target:

@@ -6,6 +6,8 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
+from toolcrib.errors import Invalid
+
 # A reference to a secret. The value itself never enters the catalog.
 SecretName = Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]{1,128}$")]
 # In an MCP server's settings, `${secret:NAME}` stands for that secret's value.
@@ -16,6 +18,7 @@ PLACEHOLDER = re.compile(r"\{([^{}/]+)\}")
 # RFC 9110, section 5.
 HeaderName = Annotated[str, Field(pattern=r"^[A-Za-z0-9!#$%&'*+.^_`|~-]+$")]
 HeaderValue = Annotated[str, Field(pattern=r"^[ -~]*$")]
+_CREDENTIAL = re.compile(r"(?i).*(authorization|api[-_]?key|secret|password|-token)")
 
 
 def check_url(url: str) -> str:
@@ -38,6 +41,16 @@ def check_url(url: str) -> str:
 
 
 Url = Annotated[str, AfterValidator(check_url)]
+
+
+def check_headers(target: object) -> None:
+    """A target's headers are stored and exported, so none may be a credential itself."""
+    for name, value in getattr(target, "headers", {}).items():
+        if _CREDENTIAL.fullmatch(name) and value and not SECRET_REFERENCE.search(value):
+            raise Invalid(
+                f"The header {name} would put a credential in the catalog. Name a secret instead: "
+                '"auth": {"type": "bearer", "secret": "NAME"}, or "type": "header" with a "name".'
+            )
 
 
 def _optional(default: Any = None) -> Any:

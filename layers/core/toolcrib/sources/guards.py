@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterable
 
 from toolcrib.access.caller import LOCAL, Caller
-from toolcrib.catalog.target import SECRET_REFERENCE, StdioServer
+from toolcrib.catalog.target import SECRET_REFERENCE, StdioServer, check_headers
 from toolcrib.catalog.tool import Json, Tool
 from toolcrib.errors import Forbidden, Invalid
 from toolcrib.sources.documents import holds_login, is_url
@@ -49,6 +49,7 @@ def check_source(caller: Caller, source: Source, stored: Source | None) -> None:
         raise Forbidden("Over HTTP, a source's location must be a URL.")
     if source.location and is_url(source.location) and holds_login(source.location):
         raise Invalid("A location is stored, so it cannot hold a password or a token.")
+    check_headers(source.server)
     if source.location and source.server:
         raise Invalid("A source has a location or a server, not both.")
     if source.sync_minutes and not (source.location or source.server):

@@ -35,7 +35,11 @@ _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
 # A name with its value inside a longer text: JSON, a connection string or a shell's command line.
 _NAMED = re.compile(r"(?<![\w-])(?:(-[\w-]{1,60})\s+|([\w-]{1,60})\\?[\"']?\s*[=:]\s*)(?=\S)")
 _SCHEME = re.compile(r"(bearer|basic|token) +", re.IGNORECASE)
-_PASSWORD_IN_URL = re.compile(r"://[^\s/:@]*:[^\s/@]+@")
+# In a URL, or with no scheme as Go's and Oracle's database drivers take it.
+_PASSWORD = re.compile(
+    r"://[^\s/:@]*:[^\s/@]+@"
+    r"|(?<![\w@/:.-])(?!(?:npm|jsr|github|mailto):)[\w.-]++(?::[^\s/@]++@|/[^\s/@]++@[\w./-]++:\d)"
+)
 
 
 def holds_a_token(text: str) -> bool:
@@ -44,7 +48,7 @@ def holds_a_token(text: str) -> bool:
     return bool(
         _KNOWN_PREFIX.search(text)
         or _UUID.search(text)
-        or _PASSWORD_IN_URL.search(text)
+        or _PASSWORD.search(text)
         or re.search(r"\bbearer +\S", text, re.IGNORECASE)
         or any(_is_random(run) for run in re.findall(r"[A-Za-z0-9]{16,}", text))
         or any(_names_a_secret(flag or name) for flag, name in _NAMED.findall(text))
@@ -126,6 +130,7 @@ class Tokens:
             return arg
         # `-p` is as often a port or a package as a password.
         doubtful = flag in ("-p", "-k") and not re.fullmatch(r"[\d.:]+|[a-z-]+|.*[/@].*", arg)
+        doubtful |= flag in ("-u", "--user") and bool(re.search(r":\d*+\D", arg))
         if doubtful or holds_a_token(arg):
             return self._lift(flag or f"arg_{number}", arg, place)
         return arg

@@ -1,6 +1,7 @@
 """Change and remove sources, and keep their tools in line with their settings."""
 
 from collections.abc import Callable
+from itertools import islice
 
 from toolcrib.access.caller import Caller
 from toolcrib.catalog.catalog import Catalog
@@ -81,7 +82,9 @@ class Sources:
         return Report(removed=removed + retrying(lambda: self._remove_tools(name)))
 
     def _remove_tools(self, name: str) -> list[str]:
-        records = list(scan_records(self.store, name))
-        names = [record.name for record in records if record.state == "listed"]
-        self.catalog.write(dict.fromkeys(names), {r.name: r.delete() for r in records})
-        return names
+        removed, records = [], scan_records(self.store, name)
+        while page := list(islice(records, 500)):
+            names = [record.name for record in page if record.state == "listed"]
+            self.catalog.write(dict.fromkeys(names), {r.name: r.delete() for r in page})
+            removed += names
+        return removed

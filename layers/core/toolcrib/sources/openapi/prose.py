@@ -4,6 +4,8 @@ import html
 import re
 from typing import Any
 
+from toolcrib.catalog.values import whole_text
+
 # Only real tags: "Bearer <token>" and "List<string>" are text.
 _BLOCK = re.compile(r"</?(?:p|br|div|ul|ol|li|h[1-6]|pre|table|tr|td|th)(?:\s[^<>]*)?/?>")
 _INLINE = re.compile(r"</?(?:a|b|i|em|strong|code|span|tt|small|sup)(?:\s[^<>]*)?>")
@@ -15,7 +17,7 @@ MAX_DESCRIPTION_CHARS = 2_000
 def plain(text: Any) -> str:
     if not isinstance(text, str):
         return ""
-    text = text[: 4 * MAX_DESCRIPTION_CHARS]
+    text = whole_text(text[: 4 * MAX_DESCRIPTION_CHARS])
     if "<" in text and (bare := _BLOCK.sub("\n", _INLINE.sub("", text))) != text:
         text = re.sub(r"\n\s*\n", "\n\n", html.unescape(bare))
     return shorten(text.strip(), MAX_DESCRIPTION_CHARS)

@@ -1,15 +1,19 @@
 """One level of a schema, with its references followed and its `allOf` merged."""
 
 import json
+import math
+import re
 from dataclasses import dataclass, field
 from typing import Any
 
+from toolcrib.catalog.patterns import check_pattern, compile_pattern
 from toolcrib.catalog.tool import Json
 from toolcrib.errors import Invalid
 from toolcrib.sources.openapi.prose import plain
 from toolcrib.sources.openapi.references import References, is_reference, listed, mapping
 
 MAX_EXAMPLE_CHARS = 80
+_MATCH_S = 0.05
 
 # Keywords that hold no schema and are kept. `not` and `if` are left to the API: what is cut
 # inside them would refuse valid calls.
@@ -99,7 +103,7 @@ class Shapes:
         parts = self._parts(node)
         properties: dict[str, list[Any]] = {}
         for part in parts.values():
-            own = {key: part[key] for key in _KEPT if key in part}
+            own = {key: part[key] for key in _KEPT if key in part and _is_finite(part[key])}
             if listed(own.get("enum")) and (outer := listed(shape.keywords.get("enum"))):
                 self.spend(len(outer) * len(own["enum"]) // 100)
                 shape.keywords["enum"] = [each for each in outer if each in own["enum"]] or outer
@@ -125,13 +129,32 @@ class Shapes:
         }
         if shape.choices and shape.children.get("additionalProperties") is False:
             del shape.children["additionalProperties"]  # It would forbid the choices' properties.
+        if isinstance(shape.keywords.get("pattern"), str) and self._is_miswritten(shape.keywords):
+            del shape.keywords["pattern"]
         _tidy(shape)
-        try:
-            shape.size = len(json.dumps(shape.keywords))
-        except (TypeError, ValueError):
-            raise Invalid("A schema holds a value that is not JSON.") from None
+        shape.size = len(json.dumps(shape.keywords))
         self.spend((shape.size + len(shape.description)) // 100)
         return shape
+
+    def _is_miswritten(self, keywords: Json) -> bool:
+        """Whether the pattern would refuse valid calls: it has slashes, or fails its example."""
+        pattern = keywords["pattern"]
+        if re.fullmatch(r"/.+/[gimsux]*", pattern):
+            return True
+        try:
+            for example in keywords.get("examples", ()):
+                self.spend(100 + 10 * len(pattern))
+                check_pattern(pattern)
+                return not compile_pattern(pattern).search(example, timeout=_MATCH_S)
+        except TimeoutError:
+            self.spend(int(_MATCH_S * 1e6))
+        except Invalid:
+            pass  # The catalog reports it.
+        return False
+
+
+def _is_finite(value: Any) -> bool:
+    return not isinstance(value, float) or math.isfinite(value)
 
 
 def _example(part: Json) -> Json:
