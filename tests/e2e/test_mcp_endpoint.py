@@ -19,7 +19,7 @@ from toolcrib.catalog.admit import admit
 from toolcrib.catalog.target import McpServer
 from toolcrib.errors import Unavailable
 from toolcrib.operations.runs import Approval, approve, cancel
-from toolcrib.sources.mcp import list_tools
+from toolcrib.sources.formats.mcp import list_tools
 
 pytestmark = pytest.mark.usefixtures("words_only")
 

@@ -17,8 +17,8 @@ from toolcrib.catalog.target import StdioServer
 from toolcrib.errors import ToolcribError
 from toolcrib.operations.calls import CallRequest, call_tool
 from toolcrib.operations.runs import start_run
-from toolcrib.sources.mcp import list_tools
-from toolcrib.sources.mcp_config import read_client_config
+from toolcrib.sources.formats.mcp import list_tools
+from toolcrib.sources.formats.mcp_config import read_client_config
 
 BIN = Path(sys.executable).parent
 pytestmark = pytest.mark.usefixtures("words_only")

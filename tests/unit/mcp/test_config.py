@@ -7,7 +7,11 @@ from hypothesis import strategies as st
 
 from toolcrib.backends.local.secrets import EnvironmentSecrets
 from toolcrib.catalog.target import SECRET_REFERENCE
-from toolcrib.sources.mcp_config import is_client_config, missing_secrets, read_client_config
+from toolcrib.sources.formats.mcp_config import (
+    is_client_config,
+    missing_secrets,
+    read_client_config,
+)
 
 RANDOM = "q7Zk2Lm9Xw4Rt8Vb1Nc5"
 

@@ -3,7 +3,7 @@
 from tests.standin import check_tool
 from toolcrib.catalog.admit import admit
 from toolcrib.catalog.arguments import find_faults
-from toolcrib.sources.openapi import convert
+from toolcrib.sources.formats.openapi import convert
 from toolcrib.sources.report import Refusal
 
 STRING = {"type": "string"}

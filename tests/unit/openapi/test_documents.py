@@ -6,8 +6,8 @@ import pytest
 
 from toolcrib.catalog.target import BearerAuth, QueryAuth
 from toolcrib.errors import Invalid
+from toolcrib.sources.formats.openapi import convert
 from toolcrib.sources.listing import kind_of
-from toolcrib.sources.openapi import convert
 from toolcrib.sources.report import Refusal
 
 from .documents import STRING, body, document, fields, only_tool, parameter, ref, swagger, tools

@@ -5,7 +5,7 @@ import pytest
 from tests.unit.search.helpers import index, names
 from toolcrib.catalog.admit import admit
 from toolcrib.search.evaluation import read_queries, score
-from toolcrib.sources.documents import read
+from toolcrib.sources.formats.documents import read
 
 
 @pytest.mark.parametrize(

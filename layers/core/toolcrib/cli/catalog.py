@@ -64,8 +64,8 @@ def export(
 ) -> None:
     """Write the tools, sources and settings to a file that `import` restores."""
     from toolcrib.operations.sources import export_tools, get_source
-    from toolcrib.sources.documents import fits
     from toolcrib.sources.exports import Export
+    from toolcrib.sources.formats.documents import fits
 
     with connection() as c:
         found = [c.send(get_source, source)] if source else sources.all_sources(c)

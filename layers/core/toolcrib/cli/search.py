@@ -57,7 +57,7 @@ def evaluate(
 ) -> None:
     """Score search on your own labelled queries."""
     from toolcrib.search.evaluation import read_queries
-    from toolcrib.sources.documents import read
+    from toolcrib.sources.formats.documents import read
 
     labelled = read_queries(read(queries))
     with connection() as c:

@@ -1,4 +1,4 @@
-"""Commands for sources, and the options and report that `import` shares with them."""
+"""`toolcrib sources`."""
 
 from __future__ import annotations
 

@@ -15,9 +15,9 @@ from toolcrib.client.requests import pages
 from toolcrib.errors import Invalid, NotFound, ToolcribError, Unavailable
 from toolcrib.operations import sources as ops
 from toolcrib.operations.tools import Definitions, put_tools
-from toolcrib.sources import documents, mcp_config
-from toolcrib.sources.definitions import definitions_in
 from toolcrib.sources.exports import Export, is_export, read_export
+from toolcrib.sources.formats import documents, mcp_config
+from toolcrib.sources.formats.definitions import definitions_in
 from toolcrib.sources.listing import kind_of, list_document
 from toolcrib.sources.report import Refusal, Report
 from toolcrib.sources.source import (

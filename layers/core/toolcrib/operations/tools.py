@@ -98,7 +98,7 @@ def get_tool(app: App, caller: Caller, name: str) -> Tool:
 @operation("PUT", "/v1/tools/{name}", "admin")
 def put_tool(app: App, caller: Caller, name: str, body: Definition) -> Tool:
     """Create or replace a tool. Changes to a source's tool outlast its syncs."""
-    from toolcrib.sources.definitions import from_any
+    from toolcrib.sources.formats.definitions import from_any
 
     return _edits(app, caller).put(name, from_any(body.root))
 

@@ -16,7 +16,7 @@ from toolcrib.catalog.tool import Json, Tool
 from toolcrib.errors import Forbidden, Invalid, explain
 from toolcrib.ports import Store
 from toolcrib.sources import guards
-from toolcrib.sources.documents import is_url
+from toolcrib.sources.formats.documents import is_url
 from toolcrib.sources.plan import Plan, retrying
 from toolcrib.sources.records import SCHEMA_FIELDS, Record, get_records, records_after
 from toolcrib.sources.report import Refusal, Report

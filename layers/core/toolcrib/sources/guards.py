@@ -7,7 +7,7 @@ from toolcrib.access.caller import LOCAL, Caller
 from toolcrib.catalog.target import SECRET_REFERENCE, StdioServer, check_headers
 from toolcrib.catalog.tool import Json, Tool
 from toolcrib.errors import Forbidden, Invalid
-from toolcrib.sources.documents import holds_login, is_url
+from toolcrib.sources.formats.documents import holds_login, is_url
 from toolcrib.sources.records import Record, origin_in
 from toolcrib.sources.source import Source, origin_of
 

@@ -13,10 +13,11 @@ from toolcrib.access.caller import LOCAL, Caller
 from toolcrib.catalog.target import StdioServer
 from toolcrib.errors import Invalid, ToolcribError
 from toolcrib.ports import Backend, Task
-from toolcrib.sources import documents, guards
+from toolcrib.sources import guards
 from toolcrib.sources.batch import Batch
+from toolcrib.sources.formats import documents
+from toolcrib.sources.formats.mcp import list_tools
 from toolcrib.sources.listing import Listing, kind_of, list_document, select
-from toolcrib.sources.mcp import list_tools
 from toolcrib.sources.plan import retrying
 from toolcrib.sources.records import listed_records
 from toolcrib.sources.report import Report

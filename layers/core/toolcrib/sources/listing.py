@@ -11,8 +11,8 @@ from toolcrib.catalog.target import SECRET_REFERENCE
 from toolcrib.catalog.tool import Json
 from toolcrib.catalog.values import whole_text
 from toolcrib.errors import Invalid, TooLarge
-from toolcrib.sources.definitions import definitions_in, from_any
-from toolcrib.sources.documents import is_url
+from toolcrib.sources.formats.definitions import definitions_in, from_any
+from toolcrib.sources.formats.documents import is_url
 from toolcrib.sources.report import Refusal, Report
 from toolcrib.sources.source import Kind, SourceSettings
 
@@ -47,7 +47,7 @@ def kind_of(document: Any) -> Kind:
 def list_document(document: Any, location: str | None, settings: SourceSettings) -> Listing:
     """`location` is the document's path or URL, if it has one."""
     if kind_of(document) == "openapi":
-        from toolcrib.sources.openapi import convert, credentials_option
+        from toolcrib.sources.formats.openapi import convert, credentials_option
 
         found = convert(
             document, location, settings.base_url, auth=settings.auth, selects=settings.selects

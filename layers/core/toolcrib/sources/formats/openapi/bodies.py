@@ -4,10 +4,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from toolcrib.catalog.tool import Json
-from toolcrib.sources.openapi.operations import Operation, described
-from toolcrib.sources.openapi.prose import plain
-from toolcrib.sources.openapi.references import mapping
-from toolcrib.sources.openapi.shapes import Shape, Shapes
+from toolcrib.sources.formats.openapi.operations import Operation, described
+from toolcrib.sources.formats.openapi.prose import plain
+from toolcrib.sources.formats.openapi.references import mapping
+from toolcrib.sources.formats.openapi.shapes import Shape, Shapes
 from toolcrib.targets.bodies import BINARY, FORM, MULTIPART
 from toolcrib.targets.styles import essence, is_json, is_text
 

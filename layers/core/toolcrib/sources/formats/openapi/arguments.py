@@ -7,13 +7,13 @@ from urllib.parse import parse_qsl
 from toolcrib.catalog.target import PLACEHOLDER, Auth, HeaderAuth, QueryAuth
 from toolcrib.catalog.tool import Json
 from toolcrib.errors import Invalid
-from toolcrib.sources.openapi.bodies import STYLES, BodyPlan, encoding, plan_body
-from toolcrib.sources.openapi.operations import FAULTS, Operation, described
-from toolcrib.sources.openapi.paths import Routes
-from toolcrib.sources.openapi.references import References, mapping
-from toolcrib.sources.openapi.schemas import MAX_SCHEMA_BYTES, Schemas, TooBig
-from toolcrib.sources.openapi.security import security_schemes
-from toolcrib.sources.openapi.shapes import Shapes
+from toolcrib.sources.formats.openapi.bodies import STYLES, BodyPlan, encoding, plan_body
+from toolcrib.sources.formats.openapi.operations import FAULTS, Operation, described
+from toolcrib.sources.formats.openapi.paths import Routes
+from toolcrib.sources.formats.openapi.references import References, mapping
+from toolcrib.sources.formats.openapi.schemas import MAX_SCHEMA_BYTES, Schemas, TooBig
+from toolcrib.sources.formats.openapi.security import security_schemes
+from toolcrib.sources.formats.openapi.shapes import Shapes
 from toolcrib.targets.request import RESERVED_HEADERS
 
 # That many of the longest names that Claude takes, with their types, fit in a schema.

@@ -10,18 +10,18 @@ from urllib.parse import urlsplit
 from toolcrib.catalog.target import PLACEHOLDER, Auth
 from toolcrib.catalog.tool import Json
 from toolcrib.errors import Invalid
-from toolcrib.sources.openapi.arguments import Arguments
-from toolcrib.sources.openapi.operations import (
+from toolcrib.sources.formats.openapi.arguments import Arguments
+from toolcrib.sources.formats.openapi.operations import (
     FAULTS,
     Operation,
     given_name,
     path_name,
     read_operations,
 )
-from toolcrib.sources.openapi.prose import MAX_DESCRIPTION_CHARS, plain, shorten
-from toolcrib.sources.openapi.references import References, is_reference, listed, mapping
-from toolcrib.sources.openapi.servers import NO_SERVER, checked_base, find_server
-from toolcrib.sources.policy import is_action, name_acts
+from toolcrib.sources.formats.openapi.prose import MAX_DESCRIPTION_CHARS, plain, shorten
+from toolcrib.sources.formats.openapi.references import References, is_reference, listed, mapping
+from toolcrib.sources.formats.openapi.servers import NO_SERVER, checked_base, find_server
+from toolcrib.sources.formats.policy import is_action, name_acts
 from toolcrib.sources.report import Refusal
 from toolcrib.targets.styles import is_json
 

@@ -6,8 +6,8 @@ from typing import Any
 
 from toolcrib.catalog.tool import Json
 from toolcrib.errors import Invalid, NotFound
-from toolcrib.sources.openapi import paths
-from toolcrib.sources.openapi.references import References, is_reference, listed, mapping
+from toolcrib.sources.formats.openapi import paths
+from toolcrib.sources.formats.openapi.references import References, is_reference, listed, mapping
 from toolcrib.sources.report import Refusal
 from toolcrib.targets.bodies import FORM, MULTIPART
 from toolcrib.targets.styles import essence

@@ -10,9 +10,9 @@ from itertools import islice
 from typing import Any
 
 from toolcrib.catalog.tool import Json
-from toolcrib.sources.openapi.prose import MAX_DESCRIPTION_CHARS, shorten
-from toolcrib.sources.openapi.references import listed, mapping
-from toolcrib.sources.openapi.shapes import Shape, Shapes
+from toolcrib.sources.formats.openapi.prose import MAX_DESCRIPTION_CHARS, shorten
+from toolcrib.sources.formats.openapi.references import listed, mapping
+from toolcrib.sources.formats.openapi.shapes import Shape, Shapes
 
 # About 6,000 tokens, so that a page of search results leaves room to work.
 MAX_SCHEMA_BYTES = 24_000

@@ -7,7 +7,7 @@ from toolcrib.catalog.entries import is_entry
 from toolcrib.catalog.tool import Json
 from toolcrib.catalog.values import brief
 from toolcrib.errors import Invalid
-from toolcrib.sources.policy import name_acts
+from toolcrib.sources.formats.policy import name_acts
 
 # Where other formats keep their lists: Messages and OpenAI requests, MCP's results, JSON-RPC.
 _LISTS = ("tools", "functions", "functionDeclarations", "function_declarations", "result")

@@ -1,7 +1,7 @@
 """The credentials that a document asks for."""
 
 from toolcrib.catalog.tool import Json
-from toolcrib.sources.openapi.references import listed, mapping
+from toolcrib.sources.formats.openapi.references import listed, mapping
 
 
 def security_schemes(document: Json) -> Json:

@@ -9,8 +9,8 @@ from typing import Any
 from toolcrib.catalog.patterns import check_pattern, compile_pattern
 from toolcrib.catalog.tool import Json
 from toolcrib.errors import Invalid
-from toolcrib.sources.openapi.prose import plain
-from toolcrib.sources.openapi.references import References, is_reference, listed, mapping
+from toolcrib.sources.formats.openapi.prose import plain
+from toolcrib.sources.formats.openapi.references import References, is_reference, listed, mapping
 
 MAX_EXAMPLE_CHARS = 80
 _MATCH_S = 0.05

@@ -11,7 +11,7 @@ from pydantic import AliasChoices, BaseModel, Field, ValidationError
 from toolcrib.catalog.target import SECRET_REFERENCE, McpServer, StdioServer
 from toolcrib.errors import Invalid, NotFound, explain
 from toolcrib.ports import Secrets
-from toolcrib.sources.mcp_tokens import Tokens, holds_a_token
+from toolcrib.sources.formats.mcp_tokens import Tokens, holds_a_token
 
 # Each server is started at import. No client is usable with a tenth as many.
 MAX_SERVERS = 1000

@@ -11,7 +11,7 @@ from typing import Any
 
 from toolcrib.catalog.values import deeper_than
 from toolcrib.errors import Invalid, NotFound, TooLarge, Unavailable
-from toolcrib.sources.mcp_tokens import holds_a_token
+from toolcrib.sources.formats.mcp_tokens import holds_a_token
 
 # Room for 100,000 tools of 2 kB. A document past a limit is refused in under 1 GB of memory.
 MAX_DOCUMENT_BYTES = 200_000_000
@@ -111,7 +111,7 @@ def parse(data: bytes) -> Any:
     if re.match(r"\s*+(?:/[/*]|[\[{][\s\[{]*+(?![A-Za-z'&#$_]))", text):
         documents = _json(text)
     else:
-        from toolcrib.sources.yaml import load_all
+        from toolcrib.sources.formats.yaml import load_all
 
         _within_values(text.count("\n"))
         documents = load_all(text, MAX_VALUES, MAX_NESTING)

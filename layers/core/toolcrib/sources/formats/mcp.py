@@ -9,7 +9,7 @@ from pydantic import ValidationError
 from toolcrib.catalog.target import SECRET_REFERENCE, Auth, McpServer, StdioServer
 from toolcrib.catalog.tool import Json
 from toolcrib.errors import Invalid, NotFound, ToolcribError, explain
-from toolcrib.sources.definitions import from_mcp
+from toolcrib.sources.formats.definitions import from_mcp
 
 if TYPE_CHECKING:
     from toolcrib.targets.targets import Targets

@@ -8,7 +8,7 @@ from urllib.parse import unquote, urljoin, urlsplit
 
 from toolcrib.catalog.tool import Json
 from toolcrib.errors import Invalid, TooLarge, ToolcribError
-from toolcrib.sources.documents import is_url, read
+from toolcrib.sources.formats.documents import is_url, read
 
 # Room for a file for each operation and schema of a large API.
 MAX_FILES = 5_000

@@ -6,8 +6,8 @@ from urllib.parse import urljoin, urlsplit
 from toolcrib.catalog.target import PLACEHOLDER, check_url
 from toolcrib.catalog.tool import Json
 from toolcrib.errors import Invalid
-from toolcrib.sources.documents import is_url
-from toolcrib.sources.openapi.references import listed, mapping
+from toolcrib.sources.formats.documents import is_url
+from toolcrib.sources.formats.openapi.references import listed, mapping
 
 NO_SERVER = (
     "The document names no server that can be used. Give the API's address with --base-url, "
