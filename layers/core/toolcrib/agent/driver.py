@@ -69,7 +69,9 @@ class Driver:
                     shift.save()
             shift.release()
         except Displaced as exc:
-            log.warning("worker displaced", extra=_ids(run_id, thread), exc_info=exc.__cause__)
+            # Losing a race is routine, since the sweep and the queue may both send a task.
+            report = log.warning if exc.__cause__ else log.info
+            report("worker displaced", extra=_ids(run_id, thread), exc_info=exc.__cause__)
             self._queue.send(Task("run", run_id), 1)
             return
         self._journal.wake(shift.thread)
