@@ -20,7 +20,7 @@ log = logging.getLogger(__name__)
 
 class Server(uvicorn.Server):
     def __init__(self, app: LocalApp) -> None:
-        # No access log: a path may hold a thread's id, which is the caller's text.
+        # No access log: a path or query may hold anything that a caller has typed.
         config = uvicorn.Config(create_api(app), log_config=None, access_log=False, lifespan="off")
         super().__init__(config)
         self._app = app
