@@ -58,6 +58,8 @@ Parameters:
   EventBusName:
     Type: String
     Default: ""
+    AllowedPattern: "[^:]*"
+    ConstraintDescription: must be the bus's name, not its ARN
     Description: An EventBridge bus, such as default, that hears of each run that ends or waits.
   SubnetIds:
     Type: String
@@ -90,6 +92,7 @@ Parameters:
     Type: Number
     Default: 30
     MinValue: 1
+    MaxValue: 36500
     Description: How long a thread is kept after its last run.
   LogDays:
     Type: Number
@@ -135,8 +138,9 @@ Conditions:
 
 Globals:
   Function:
-    # The layer's build reads these two lines.
+    # The layer's build reads this line.
     Runtime: python3.13
+    # On Lambda's arm64, onnxruntime has crashed at import: microsoft/onnxruntime#10038.
     Architectures: [x86_64]
     Handler: handler.handle
     # One whole vCPU, for the embedding model.
@@ -194,6 +198,8 @@ Resources:
     Properties:
       Name: !Ref AWS::StackName
       StageName: api
+      # Without this, SAM publishes a second stage, named Stage, that has no throttle.
+      OpenApiVersion: 3.0.1
       EndpointConfiguration: {Type: REGIONAL}
       TracingEnabled: !If [Traced, true, false]
       # Bodies then pass byte for byte, and grow by a third at most on their way to the function.
@@ -213,6 +219,7 @@ Resources:
       Timeout: 60
       Events:
         Root: {Type: Api, Properties: {RestApiId: !Ref Gateway, Path: /, Method: GET}}
+        # Not ANY, which MiniStack drops from the API's definition.
         Get: {Type: Api, Properties: {RestApiId: !Ref Gateway, Path: "/{proxy+}", Method: GET}}
         Post: {Type: Api, Properties: {RestApiId: !Ref Gateway, Path: "/{proxy+}", Method: POST}}
         Put: {Type: Api, Properties: {RestApiId: !Ref Gateway, Path: "/{proxy+}", Method: PUT}}
@@ -475,8 +482,21 @@ Resources:
           - !If
             - ClaudeOnAws
             - Effect: Allow
-              Action: aws-external-anthropic:CreateInference
+              Action: [aws-external-anthropic:CreateInference, aws-external-anthropic:CountTokens]
               Resource: !Sub arn:${AWS::Partition}:aws-external-anthropic:${AWS::Region}:${AWS::AccountId}:workspace/${ClaudeWorkspaceId}
+            - !Ref AWS::NoValue
+          # Its gateway gets a token for Anthropic in the caller's name, as in AnthropicInferenceAccess.
+          - !If
+            - ClaudeOnAws
+            - Effect: Allow
+              Action: sts:GetWebIdentityToken
+              Resource: "*"
+              Condition:
+                StringEquals: {aws:CalledViaLast: aws-external-anthropic.amazonaws.com}
+            - !Ref AWS::NoValue
+          - !If
+            - ClaudeOnAws
+            - {Effect: Allow, Action: sts:TagGetWebIdentityToken, Resource: "*"}
             - !Ref AWS::NoValue
           - !If
             - ToolRoles
@@ -682,6 +702,8 @@ Resources:
 
   IndexLagAlarm:
     Type: AWS::CloudWatch::Alarm
+    # Or it would go off while a new domain keeps the functions waiting.
+    DependsOn: [Indexer, Worker]
     Properties:
       AlarmDescription: Tools have waited 15 minutes for the indexer, or the sweep has stopped.
       Namespace: toolcrib

@@ -7,7 +7,6 @@ import compileall
 import os
 import platform
 import py_compile
-import re
 import shutil
 import subprocess
 import sys
@@ -15,6 +14,8 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
 UV = os.environ.get("UV", "uv")
+# The template's architecture. An emulator runs functions on its host's instead.
+MACHINE = os.environ.get("LAYER_MACHINE", "x86_64")
 
 # Lambda takes 250 MB of code and layers, unzipped. The rest is left for a monitoring layer.
 MAX_BYTES = 220_000_000
@@ -63,19 +64,13 @@ assert Embedder("./embedding-model").embed(["a test"]).shape[0] == 1
 """
 
 
-def architecture() -> str:
-    """Return the template's architecture as wheels name it. An emulator runs on its host's."""
-    [name] = re.findall(r"Architectures: \[(\w+)\]", (ROOT / "template.yaml").read_text())
-    return os.environ.get("LAYER_MACHINE") or {"arm64": "aarch64"}.get(name, name)
-
-
 def install(target: Path) -> None:
     export = [UV, "export", "-q", "--frozen", "--no-default-groups", "--no-emit-project"]
     export += [f"--prune={name}" for name in UNUSED_PACKAGES]
     locked = subprocess.check_output([*export, "--python", sys.executable], cwd=ROOT)
     command = [UV, "pip", "install", "-q", "--target", str(target), "--python", sys.executable]
     # Amazon Linux 2023 has glibc 2.34.
-    command += ["--python-platform", f"{architecture()}-manylinux_2_34", "--only-binary", ":all:"]
+    command += ["--python-platform", f"{MACHINE}-manylinux_2_34", "--only-binary", ":all:"]
     command += ["--no-deps", "--link-mode", "copy", "-r", "-"]
     subprocess.run(command, input=locked, check=True)
     shutil.copytree(ROOT / "layers/core/toolcrib", target / "toolcrib")
@@ -117,7 +112,7 @@ def check(target: Path) -> None:
     print(f"The layer and functions are {size / 1e6:.0f} MB unzipped.", file=sys.stderr)
     if size > MAX_BYTES:
         sys.exit(f"That is over the limit of {MAX_BYTES / 1e6:.0f} MB.")
-    if (sys.platform, platform.machine()) == ("linux", architecture()):
+    if (sys.platform, platform.machine()) == ("linux", MACHINE):
         quiet = {"ORT_DISABLE_TELEMETRY": "1", "POWERTOOLS_TRACE_DISABLED": "1"}
         quiet["AWS_EC2_METADATA_DISABLED"] = "true"
         # Without site-packages, so that only the layer is on the path.

@@ -2,5 +2,5 @@
 UV ?= uv
 
 build-CoreLayer:
-	python=$$(infra/python.sh) && $(UV) run -q --no-project --isolated --python "$$python" \
+	@python=$$(infra/python.sh) && $(UV) run -q --no-project --isolated --python "$$python" \
 		--with 'huggingface-hub>=2.9,<3' infra/build_layer.py "$(ARTIFACTS_DIR)"
