@@ -31,7 +31,11 @@ class _Counter(logging.Handler):
         if record.msg == "run ended":
             counts |= {
                 f"Runs{fields['status'].title()}": 1,
-                "InputTokens": fields.get("input_tokens", 0),
+                # The API counts what went into the cache or came from it apart from the rest.
+                "InputTokens": sum(
+                    n for name, n in fields.items() if name.endswith("input_tokens")
+                ),
+                "CachedTokens": fields.get("cache_read_input_tokens", 0),
                 "OutputTokens": fields.get("output_tokens", 0),
             }
         for name, count in counts.items():

@@ -18,7 +18,7 @@ from toolcrib.access.caller import LOCAL, QUEUE_CALLER, Caller
 from toolcrib.agent.run import RunRequest
 from toolcrib.backends.aws.cloud import MAX_MESSAGE_BYTES
 from toolcrib.backends.aws.queue import send
-from toolcrib.errors import Invalid, RateLimited, explain
+from toolcrib.errors import Conflict, Invalid, RateLimited, explain
 from toolcrib.lambdas.app import AwsApp
 from toolcrib.operations.keys import KeyRequest, create_key
 from toolcrib.ports import Task
@@ -95,7 +95,10 @@ class Worker:
 
     def _admin_key(self, name: str) -> dict[str, str]:
         """Whoever may invoke the worker owns the stack, so this also makes up for a lost key."""
-        made = create_key(self._app, LOCAL, KeyRequest(name=name, role="admin"))
+        try:
+            made = create_key(self._app, LOCAL, KeyRequest(name=name, role="admin"))
+        except Conflict:
+            return {"error": f"{name!r} has a key. If it is lost, send another name as admin_key."}
         log.info("admin key made", extra={"key_name": name})
         return {"key": made.key}
 
