@@ -29,10 +29,11 @@ if [ "$(id -u)" = 0 ]; then default=/var/tmp/toolcrib-stack; else default=$PWD/.
 mkdir -p "${STACK_DIR:=$default}"
 stack=$(cd "$STACK_DIR" && pwd)
 [ -O "$stack" ] || { echo "$stack belongs to another user. Set STACK_DIR." >&2; exit 1; }
+[ -x .venv/bin/pytest ] || "$UV" sync --frozen
 PYTHON=$(infra/python.sh)
 export PYTHON
 
-started=()
+started=() localstack='' ministack='' opensearch=''
 stop() {
   [ ${#started[@]} = 0 ] || kill "${started[@]}" 2>/dev/null || true
   wait
@@ -59,9 +60,9 @@ if [ -z "${LOCALSTACK_URL:-}" ]; then
   MINISTACK_PORT=$(free_port) LOCALSTACK_PORT=$(free_port) DYNAMODB_PORT=$(free_port)
   if [ -n "${OPENSEARCH_URL:-}" ]; then OPENSEARCH_PORT=${OPENSEARCH_URL##*:}; else OPENSEARCH_PORT=$(free_port); fi
   export MINISTACK_PORT LOCALSTACK_PORT DYNAMODB_PORT OPENSEARCH_PORT
-  serve ministack
-  serve localstack
-  [ -n "${OPENSEARCH_URL:-}" ] || serve opensearch
+  serve localstack && localstack=$!
+  [ "${1:-}" = --serve ] || { serve ministack && ministack=$!; }
+  [ -n "${OPENSEARCH_URL:-}" ] || { serve opensearch && opensearch=$!; }
 fi
 
 if ! "$stack/sam/bin/sam" --version 2>/dev/null | grep -q ' 1\.170\.0$'; then
@@ -72,6 +73,7 @@ fi
 unset "${!AWS_@}" "${!ANTHROPIC_@}"
 export AWS_ACCESS_KEY_ID=test AWS_SECRET_ACCESS_KEY=test AWS_DEFAULT_REGION=us-east-1
 export AWS_EC2_METADATA_DISABLED=true SAM_CLI_TELEMETRY=0 SAM="$stack/sam/bin/sam"
+echo "Building. The emulators' logs are in $stack."
 "$SAM" validate --lint
 # The emulators that start here run functions on this machine's processor.
 [ -n "${LOCALSTACK_URL:-}" ] || { LAYER_MACHINE=$(uname -m); export LAYER_MACHINE; }
@@ -81,37 +83,33 @@ echo "The layer is $(find .aws-sam/build/CoreLayer -type f -exec cat {} + | wc -
 run_tests() { # NAME URL
   EMULATOR=$1 EMULATOR_URL=$2 exec .venv/bin/pytest -p no:cacheprovider -o addopts= -q -rs tests/aws "${@:3}"
 }
-deploy() { # URL
-  AWS_ENDPOINT_URL=$1 EMULATOR_URL=$1 .venv/bin/python -m tests.aws.stack "${@:2}"
-}
-if [ -n "${LOCALSTACK_URL:-}" ]; then
-  [ "${1:-}" = --serve ] || run_tests own "$LOCALSTACK_URL" "$@"
-  deploy "$LOCALSTACK_URL" "${@:2}"
-  exit
-fi
-
-await localstack "http://127.0.0.1:$LOCALSTACK_PORT/_localstack/health" "${started[1]}"
-if [ -z "${OPENSEARCH_URL:-}" ]; then
+url=${LOCALSTACK_URL:-http://127.0.0.1:$LOCALSTACK_PORT}
+[ -z "$localstack" ] || await localstack "$url/_localstack/health" "$localstack"
+if [ -n "$opensearch" ]; then
   export OPENSEARCH_URL=http://127.0.0.1:$OPENSEARCH_PORT
-  await opensearch "$OPENSEARCH_URL" "${started[2]}"
+  await opensearch "$OPENSEARCH_URL" "$opensearch"
 fi
 if [ "${1:-}" = --serve ]; then
-  deploy "http://127.0.0.1:$LOCALSTACK_PORT" "${@:2}"
-  wait
+  AWS_ENDPOINT_URL=$url EMULATOR_URL=$url .venv/bin/python -m tests.aws.serve "${@:2}" &
+  started+=($!)
+  wait $!
   exit
 fi
-await ministack "http://127.0.0.1:$MINISTACK_PORT/_ministack/health" "${started[0]}"
+[ -n "$localstack" ] || run_tests own "$url" "$@"
+await ministack "http://127.0.0.1:$MINISTACK_PORT/_ministack/health" "$ministack"
 
 # Side by side, because much of each run is waiting for leases and timeouts.
 run_tests ministack "http://127.0.0.1:$MINISTACK_PORT" "$@" >"$stack/ministack-tests.log" 2>&1 &
 ministack_tests=$!
-run_tests localstack "http://127.0.0.1:$LOCALSTACK_PORT" "$@" &
+run_tests localstack "$url" "$@" &
 localstack_tests=$!
 started+=("$ministack_tests" "$localstack_tests")
 status=0
 echo "LocalStack:"
-wait "$localstack_tests" || status=$?
-wait "$ministack_tests" || status=$?
+# Pytest's status 5 means that it ran nothing, which a choice of tests may cause on one emulator.
+for tests in "$localstack_tests" "$ministack_tests"; do
+  wait "$tests" || { [ $? = 5 ] && [ $# != 0 ]; } || status=1
+done
 echo "MiniStack, with IAM enforced:"
 cat "$stack/ministack-tests.log"
 exit "$status"

@@ -33,7 +33,8 @@ flock -n 9 || { echo "Already running on port $port." >&2; exit 1; }
 rm -rf "$run"
 mkdir -p "$run"
 cd "$run"
-trap 'kill $(jobs -p) 2>/dev/null || true; wait' EXIT
+# Its state is of no use, and its own shutdown can hang. Functions end when it is gone.
+trap 'kill -KILL $(jobs -p) 2>/dev/null || true; wait' EXIT
 
 MINISTACK_PORT=$dynamodb_port MINISTACK_AUTH=false MINISTACK_LOG_LEVEL=WARNING \
   "$here/ministack.sh" "$dir/dynamodb" >"$run/dynamodb.log" 2>&1 &
@@ -46,6 +47,7 @@ env -i PATH=/usr/bin:/bin LANG=C.UTF-8 HOME="$run" TMPDIR="$run" FILESYSTEM_ROOT
   SERVICES=apigateway,cloudformation,cloudwatch,dynamodb,dynamodbstreams,events,iam,kms,lambda,logs,opensearch,s3,secretsmanager,sns,sqs,ssm,sts \
   SQS_ENDPOINT_STRATEGY=path \
   LAMBDA_RUNTIME_EXECUTOR=subprocess LAMBDA_PYTHON="$dir/runtime/bin/python" \
+  LAMBDA_EVENT_SOURCE_MAPPING_POLL_INTERVAL_SEC=0.25 LAMBDA_EVENT_SOURCE_MAPPING_MAX_BACKOFF_ON_EMPTY_POLL_SEC=2 \
   PROVIDER_OVERRIDE_DYNAMODB=v2 DYNAMODB_LOCAL_PORT="$dynamodb_port" \
   OPENSEARCH_CUSTOM_BACKEND="http://127.0.0.1:${OPENSEARCH_PORT:-9200}" OPENSEARCH_ENDPOINT_STRATEGY=path \
   AWS_ACCESS_KEY_ID=test AWS_SECRET_ACCESS_KEY=test AWS_EC2_METADATA_DISABLED=true \

@@ -15,8 +15,9 @@ if not EMULATOR_URL:
     pytest.exit("Run these tests with `make test-aws`.")
 os.environ.update(AWS_ENDPOINT_URL=EMULATOR_URL, POWERTOOLS_TRACE_DISABLED="1")
 
-# What does not depend on the emulator, or takes long, runs on one of the two.
-ELSEWHERE = {"localstack": "on_ministack", "ministack": "on_localstack", "own": "needs_iam"}
+# What does not depend on the emulator, or takes long, runs on one of the two. A LocalStack of the
+# user's own may enforce no IAM, and this machine may be unable to run its layer.
+ELSEWHERE = {"localstack": "on_ministack", "ministack": "on_localstack", "own": "not_on_own"}
 
 
 def pytest_configure(config):

@@ -4,7 +4,6 @@ import io
 import json
 import os
 import subprocess
-import sys
 import time
 import zipfile
 from functools import cache
@@ -58,7 +57,8 @@ def receive(queue_url):
 
 def sam(*arguments):
     done = subprocess.run(
-        [os.environ["SAM"], *arguments],
+        # Not the settings that a guided deploy has saved for a real account.
+        [os.environ["SAM"], *arguments, "--config-env", "emulator"],
         cwd=ROOT,
         env={**os.environ, "SAM_CLI_POLL_DELAY": "0.5"},
         capture_output=True,
@@ -82,21 +82,11 @@ class Stack:
         described = aws("cloudformation").describe_stacks(StackName=name)["Stacks"][0]
         self.outputs = {each["OutputKey"]: each["OutputValue"] for each in described["Outputs"]}
         self.environment = self.configuration("worker")["Environment"]["Variables"]
-        api_id = httpx2.URL(self.outputs["Url"]).host.partition(".")[0]
-        self.url = f"{EMULATOR_URL}/_aws/execute-api/{api_id}/api/"
+        self.api_id = httpx2.URL(self.outputs["Url"]).host.partition(".")[0]
+        self.url = f"{EMULATOR_URL}/_aws/execute-api/{self.api_id}/api/"
         # The command in docs/deploy.md.
-        made = sam(
-            *(
-                "remote",
-                "invoke",
-                "Worker",
-                "--stack-name",
-                name,
-                "--event-file",
-                "events/admin-key.json",
-            )
-        )
-        self.key = json.loads(made)["key"]
+        invoke = f"remote invoke Worker --stack-name {name} --event-file events/admin-key.json"
+        self.key = json.loads(sam(*invoke.split()))["key"]
         self.http = httpx2.Client(
             base_url=self.url, headers={"Authorization": f"Bearer {self.key}"}, timeout=60
         )
@@ -154,12 +144,6 @@ class Stack:
                     lines += [event["message"] for event in page["events"]]
         return "\n".join(lines)
 
-
-if __name__ == "__main__":
-    stack = Stack("toolcrib", **dict(argument.split("=", 1) for argument in sys.argv[1:]))
-    stack.put_secret("own/anthropic_api_key", "standin-key")
-    print("The stack is up. In another shell:", file=sys.stderr)
-    print(f"export TOOLCRIB_URL={stack.url} TOOLCRIB_API_KEY={stack.key}")
-    print(f"export JOBS_QUEUE_URL={stack.outputs['JobsQueueUrl']}")
-    print(f"export AWS_ENDPOINT_URL={EMULATOR_URL} AWS_DEFAULT_REGION=us-east-1")
-    print("export AWS_ACCESS_KEY_ID=test AWS_SECRET_ACCESS_KEY=test", flush=True)
+    def logged(self, *texts):
+        """Count the lines of the log that hold all the texts."""
+        return sum(all(text in line for text in texts) for line in self.logs().splitlines())

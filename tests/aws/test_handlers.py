@@ -4,7 +4,6 @@ import json
 import os
 import socket
 import subprocess
-import sys
 from types import SimpleNamespace
 
 import pytest
@@ -80,6 +79,15 @@ def test_a_deployed_function_takes_its_sample_event(stack, event, function, expe
     )
 
     assert json.loads(reply["Payload"].read() or "null") == expected
+
+
+def test_asking_for_the_admin_key_again_leaves_it_alone_and_says_what_to_do(stack):
+    reply = aws("lambda").invoke(
+        FunctionName=f"{stack.name}-worker", Payload=json.dumps(sample("admin-key"))
+    )
+
+    assert "another name" in json.load(reply["Payload"])["error"]
+    assert stack.api("GET", "v1/me")["role"] == "admin"
 
 
 @pytest.mark.on_ministack
@@ -164,19 +172,22 @@ assert "anthropic" not in sys.modules
 
 
 @pytest.mark.on_ministack
+@pytest.mark.not_on_own
 def test_a_search_imports_no_anthropic_and_its_trace_holds_no_key_or_query(stack):
+    """On the layer alone. The deployed stacks have no X-Ray daemon, so they do not trace."""
     event = json.dumps(sample("api")).replace("KEY", stack.key)
     with socket.socket(type=socket.SOCK_DGRAM) as daemon:
         daemon.bind(("127.0.0.1", 0))
         daemon.settimeout(1)
         traced = {
+            "PYTHONPATH": str(ROOT / ".aws-sam/build/CoreLayer/python"),
             "POWERTOOLS_TRACE_DISABLED": "false",
             "LAMBDA_TASK_ROOT": str(ROOT / "functions/api"),
             "AWS_XRAY_DAEMON_ADDRESS": f"127.0.0.1:{daemon.getsockname()[1]}",
             "_X_AMZN_TRACE_ID": f"Root=1-{1:08x}-{1:024x};Parent={1:016x};Sampled=1",
         }
         subprocess.run(
-            [sys.executable, "-B", "-c", SEARCH],
+            [os.environ["PYTHON"], "-S", "-B", "-c", SEARCH],
             input=event.encode(),
             cwd=traced["LAMBDA_TASK_ROOT"],
             env=os.environ | stack.environment | traced,

@@ -11,6 +11,7 @@ import httpx2
 import pytest
 
 from tests.aws.stack import Stack, aws, eventually, reachable, receive, zipped
+from tests.e2e.test_examples import blocks, shell
 from tests.standin import call, say
 from tests.standin.server import Server
 
@@ -90,6 +91,12 @@ def test_the_health_check_and_the_console_need_no_key_and_the_rest_does(stack):
     assert "key" in refused.json()["detail"]
 
 
+def test_the_api_has_no_stage_but_the_throttled_one(stack):
+    stages = aws("apigateway").get_stages(restApiId=stack.api_id)["item"]
+
+    assert [stage["stageName"] for stage in stages] == ["api"]
+
+
 def test_imported_tools_are_found_in_all_three_modes(stack, five_servers):
     assert "github__create_pull_request" in stack.search("propose my branch for merging")
     assert "github__create_pull_request" in stack.search("create pull request", "bm25")
@@ -103,16 +110,18 @@ def test_opensearch_serves_bm25_also_during_and_after_a_rebuild(
         return set(httpx2.get(f"{opensearch_url}/{stack.name}-*", timeout=60).json())
 
     old, expected = indexes(), stack.search("list dashboards", "bm25")
-    assert queries_served(stack, opensearch_url) > 0
 
+    def finds():
+        assert stack.search("list dashboards", "bm25") == expected
+        return True
+
+    eventually(lambda: finds() and queries_served(stack, opensearch_url))
     with subprocess.Popen(**stack.command("reindex")) as reindex:
-        while reindex.poll() is None or indexes() & old:
-            assert stack.search("list dashboards", "bm25") == expected
-            time.sleep(0.3)
+        eventually(lambda: finds() and reindex.poll() is not None and not indexes() & old)
 
     assert reindex.returncode == 0
     assert len(indexes()) == 1
-    eventually(lambda: stack.search("alerts", "bm25") and queries_served(stack, opensearch_url))
+    eventually(lambda: finds() and queries_served(stack, opensearch_url))
 
 
 def test_a_new_tool_is_found_and_a_deleted_one_is_gone_at_once(stack, five_servers):
@@ -148,13 +157,14 @@ def test_a_run_finds_and_calls_a_lambda_function(stack, five_servers, claude, ma
     failed = stack.api("POST", "v1/tools/check_stock/call", {"input": {"sku": "broken"}})
     assert failed["is_error"]
     assert "no such shelf" in failed["content"]
-    logs = eventually(lambda: run["id"] in (logs := stack.logs()) and logs)
-    assert '"RunsCompleted"' in logs
-    assert not re.search(f"Zanzibar|{claude.api_key}|{stack.key}", logs)
+    eventually(lambda: stack.logged('"run ended"', run["id"]))
+    read = sum(count for kind, count in run["usage"].items() if kind.endswith("input_tokens"))
+    eventually(lambda: stack.logged('"RunsCompleted"', f'"InputTokens":[{read}.0]'))
+    assert not re.search(f"Zanzibar|{claude.api_key}|{stack.key}", stack.logs())
 
 
 @pytest.mark.on_ministack
-@pytest.mark.needs_iam
+@pytest.mark.not_on_own
 def test_a_tool_reaches_only_the_functions_that_the_parameter_allows(stack, make_function):
     for function in (make_function("other"), stack.configuration("worker")["FunctionArn"]):
         put_tool(stack, "off_limits", {"type": "lambda", "function": function}, read_only=True)
@@ -208,8 +218,22 @@ def test_a_repeated_job_is_one_run_whose_result_reaches_the_queue_and_the_bus(
     assert (run["status"], run["text"], run["caller"]) == ("completed", "done", "@queue")
     assert attributes["delivery_id"].startswith("msg_")
     assert (event["detail-type"], event["detail"]["run_id"]) == ("Run completed", run["id"])
-    eventually(lambda: stack.logs().count('"job accepted"') == 2)
+    eventually(lambda: stack.logged('"job accepted"', run["id"]) == 2)
     assert len(service.requests) == 1
+
+
+def test_the_batch_in_the_docs_gets_every_answer(stack, claude, replies, tmp_path):
+    [setup, *_], [program] = blocks("docs/queues.md", "sh"), blocks("docs/queues.md", "python")
+    (tmp_path / "batch.py").write_text(program)
+    (tmp_path / "messages.txt").write_text("".join(f"Job {n}\n\n" for n in range(12)))
+    claude.policy = lambda request: say(f"{request.user_text} is done.")
+    variables = {"JOBS_QUEUE_URL": stack.outputs["JobsQueueUrl"], "REPLY_QUEUE_URL": replies}
+
+    output = shell(f"cd {tmp_path}\n{setup}", tmp_path, **stack.command()["env"], **variables)
+
+    assert sorted(re.findall(r"completed Job (\d+) is done", output), key=int) == [
+        str(n) for n in range(12)
+    ]
 
 
 def test_a_result_reaches_a_webhook_signed(stack, claude, service):
@@ -303,11 +327,15 @@ def test_search_answers_while_opensearch_is_down_and_a_metric_says_so(
 ):
     indexed(stack)
     expected = stack.search("list dashboards", "bm25")
-    failures = stack.logs().count('"OpenSearchFailures":')
+    failures = stack.logged('"OpenSearchFailures":')
+
+    def counted():
+        assert stack.search("list dashboards", "bm25") == expected
+        return stack.logged('"OpenSearchFailures":') > failures
+
     httpx2.post(f"{opensearch_url}/{stack.name}-*/_close", timeout=60).raise_for_status()
     try:
-        assert stack.search("list dashboards", "bm25") == expected
-        eventually(lambda: stack.logs().count('"OpenSearchFailures":') > failures)
+        eventually(counted)
     finally:
         httpx2.post(f"{opensearch_url}/{stack.name}-*/_open", timeout=60)
 
@@ -357,6 +385,31 @@ def test_a_stack_without_opensearch_or_any_option_searches_and_says_what_it_lack
     assert f"{name}bare/own/anthropic_api_key" in run["error"]
     made = aws("cloudformation").describe_stack_resources(StackName=stack.name)["StackResources"]
     assert not [each for each in made if "OpenSearch" in each["ResourceType"]]
+    aws("cloudformation").delete_stack(StackName=stack.name)
+
+
+@pytest.mark.on_ministack
+def test_a_stack_takes_an_existing_domain_and_claude_platform_on_aws(name, opensearch_url):
+    stack = Stack(
+        f"{name}joined",
+        SearchIndex="existing",
+        OpenSearchEndpoint=reachable(opensearch_url),
+        OpenSearchArn="arn:aws:es:us-east-1:000000000000:domain/ours",
+        SearchIndexPrefix=f"{name}joined",
+        ClaudeWorkspaceId="wrkspc_1",
+        AlarmTopicArn=aws("sns").create_topic(Name=name)["TopicArn"],
+    )
+    put_tool(stack, "refund_order", None)
+    indexed(stack)
+
+    assert stack.search("refund", "bm25") == ["refund_order"]
+    eventually(lambda: stack.search("refund", "bm25") and queries_served(stack, opensearch_url))
+    role = stack.configuration("worker")["Role"].rpartition("/")[2]
+    granted = ""
+    for policy in aws("iam").list_attached_role_policies(RoleName=role)["AttachedPolicies"]:
+        granted += str(aws("iam").get_policy_version(PolicyArn=policy["PolicyArn"], VersionId="v1"))
+    for action in (":CreateInference", "sts:GetWebIdentityToken", "sts:TagGetWebIdentityToken"):
+        assert action in granted
     aws("cloudformation").delete_stack(StackName=stack.name)
 
 

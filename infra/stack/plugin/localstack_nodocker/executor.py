@@ -108,7 +108,7 @@ class SubprocessExecutor(RuntimeExecutor):
             "LAMBDA_TASK_ROOT": str(function.code.get_unzipped_code_location()),
             "PYTHONPATH": os.pathsep.join(map(str, paths)),
         }
-        self.log = tempfile.TemporaryFile("a+b", buffering=0)  # noqa: SIM115
+        self.log = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
         self.sandbox = Sandbox(self.env, self.log)
 
     def invoke(self, payload):
@@ -117,7 +117,8 @@ class SubprocessExecutor(RuntimeExecutor):
         body, failed = self.sandbox.call(payload, self.function_version.config.timeout)
         request_id = payload["invoke-id"]
         logs = f"START RequestId: {request_id}\n{self.get_logs()}END RequestId: {request_id}\n"
-        self.log.truncate(0)
+        self.log.seek(0)  # The function shares this offset.
+        self.log.truncate()
         return InvocationResult(request_id, body, is_error=failed, logs=logs)
 
     def stop(self):
