@@ -8,8 +8,9 @@ from contextlib import suppress
 
 from toolcrib.ports import Task
 
-# Workers mostly wait for Claude or a tool.
-_WORKERS = 64
+# Workers mostly wait for Claude or a tool. One caller's budget of starts, 600 a minute, with calls
+# that all take the default 30 s, keeps 300 of them busy.
+_WORKERS = 400
 
 log = logging.getLogger(__name__)
 

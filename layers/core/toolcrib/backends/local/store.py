@@ -6,6 +6,7 @@ import threading
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from queue import SimpleQueue
 from typing import Any
 
 from toolcrib.errors import Conflict, Unavailable
@@ -22,20 +23,32 @@ CREATE INDEX IF NOT EXISTS expiring ON items (expires_at) WHERE expires_at IS NO
 PRAGMA user_version = {FORMAT_VERSION};
 COMMIT;
 """
+_READERS = 4
 _SELECT = "SELECT key, value, version FROM items WHERE partition = ?"
 
 
 class SqliteStore:
     def __init__(self, path: Path) -> None:
         self._path = path
-        self._local = threading.local()
+        # Not one for each thread: hundreds of threads would use up the process's open files.
+        self._readers: SimpleQueue[sqlite3.Connection] = SimpleQueue()
+        try:
+            self._writer, *readers = (
+                sqlite3.connect(path, timeout=30, isolation_level=None, check_same_thread=False)
+                for _ in range(1 + _READERS)
+            )
+        except sqlite3.DatabaseError as exc:
+            raise Unavailable(f"Cannot use {path}: {exc}.") from exc
+        for reader in readers:
+            self._readers.put(reader)
         # SQLite's own lock polls with sleeps, so the threads of one process queue here instead.
         self._writing = threading.Lock()
         [(stored,)] = self._query("PRAGMA user_version")
         if stored > FORMAT_VERSION:
             raise Unavailable(f"{path} is from a later toolcrib (format {stored}). Upgrade it.")
+        self._write("PRAGMA secure_delete = ON")  # Or a deleted thread would stay in free pages.
         if not stored:
-            self._connection().executescript(_SCHEMA)
+            self._writer.executescript(_SCHEMA)
 
     def get(self, partition: str, key: str) -> Item | None:
         rows = self._query(f"{_SELECT} AND key = ?", partition, key)
@@ -71,45 +84,50 @@ class SqliteStore:
             return int(item.value) if (item := self.get(partition, key)) else 0
         # A counter is not worth a wait for the disk; the next full write flushes it.
         with self._transaction(synchronous="NORMAL"):
-            total = self.add(partition, key, 0, expires_at) + amount
+            rows = self._write(f"{_SELECT} AND key = ?", partition, key)
+            total = (int(rows[0][1]) if rows else 0) + amount
             self._apply(Put(partition, key, b"%d" % total, expires_at=expires_at))
         return total
 
     def drop_expired(self, now: float) -> None:
         with self._transaction():
-            self._query("DELETE FROM items WHERE expires_at < ?", now)
+            self._write("DELETE FROM items WHERE expires_at < ?", now)
 
     def _apply(self, write: Write) -> None:
         place = (write.partition, write.key)
         if write.if_version is not None:
-            rows = self._query("SELECT version FROM items WHERE partition = ? AND key = ?", *place)
+            rows = self._write("SELECT version FROM items WHERE partition = ? AND key = ?", *place)
             if (rows[0][0] if rows else ABSENT) != write.if_version:
                 raise Conflict(f"{write.partition}/{write.key} has changed since it was read.")
         if isinstance(write, Put):
             row = (*place, write.version, write.expires_at, write.value)
-            self._query("REPLACE INTO items VALUES (?, ?, ?, ?, ?)", *row)
+            self._write("REPLACE INTO items VALUES (?, ?, ?, ?, ?)", *row)
         else:
-            self._query("DELETE FROM items WHERE partition = ? AND key = ?", *place)
+            self._write("DELETE FROM items WHERE partition = ? AND key = ?", *place)
 
     @contextmanager
     def _transaction(self, synchronous: str = "FULL") -> Iterator[None]:
         with self._writing:
-            self._query(f"PRAGMA synchronous = {synchronous}")
-            self._query("BEGIN IMMEDIATE")
+            self._write(f"PRAGMA synchronous = {synchronous}")
+            self._write("BEGIN IMMEDIATE")
             try:
                 yield
-                self._query("COMMIT")
+                self._write("COMMIT")
             finally:
-                self._connection().rollback()
+                self._writer.rollback()
+
+    def _write(self, sql: str, *parameters: object) -> list[Any]:
+        return self._execute(self._writer, sql, parameters)
 
     def _query(self, sql: str, *parameters: object) -> list[Any]:
+        connection = self._readers.get()
         try:
-            return self._connection().execute(sql, parameters).fetchall()
+            return self._execute(connection, sql, parameters)
+        finally:
+            self._readers.put(connection)
+
+    def _execute(self, connection: sqlite3.Connection, sql: str, parameters: Any) -> list[Any]:
+        try:
+            return connection.execute(sql, parameters).fetchall()
         except sqlite3.DatabaseError as exc:
             raise Unavailable(f"Cannot use {self._path}: {exc}.") from exc
-
-    def _connection(self) -> sqlite3.Connection:
-        if not hasattr(self._local, "connection"):
-            self._local.connection = sqlite3.connect(self._path, timeout=30, isolation_level=None)
-        connection: sqlite3.Connection = self._local.connection
-        return connection
