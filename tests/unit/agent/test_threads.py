@@ -65,6 +65,17 @@ def test_a_changed_schema_begins_a_segment_that_remembers(crib, claude, echo):
     last = claude.requests[-1]
     assert "day" in last.body["tools"][-1]["input_schema"]["properties"]
     assert b"4711" in last.raw and b"Be brief." in last.raw
+    assert '{"found": ["get_rate"' in last.body["messages"][0]["content"][0]["text"]
+
+
+def test_claude_is_told_of_a_tool_that_no_segment_could_hold(crib, claude, echo):
+    crib.deploy(segment_tokens=4000)
+    crib.add(echo.tool("get_rate", "Rates. " * 2000), echo.tool("get_rate_today"))
+    claude.script(call("search_tools", {"query": "get_rate"}), say("Done."))
+
+    assert crib.ask().text == "Done."
+    assert claude.requests[-1].references == ["get_rate_today"]
+    assert b"get_rate is too large" in claude.requests[-1].raw
 
 
 def test_a_changed_model_begins_a_segment_that_remembers(crib, claude):

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from toolcrib.access.caller import Caller
 from toolcrib.agent import entries as e
 from toolcrib.agent import prompt
-from toolcrib.agent.conversation import PREFETCH_ID, Call, Conversation
+from toolcrib.agent.conversation import PREFETCH_ID, Call, Conversation, estimate_tokens
 from toolcrib.agent.run import ToolSearch
 from toolcrib.agent.thread import Progress
 from toolcrib.catalog.arguments import checked_arguments
@@ -129,19 +129,28 @@ class Discovery:
         self, run: str, call_id: str, conversation: Conversation, hits: Sequence[Tool], cut: bool
     ) -> e.Result:
         new = [tool for tool in hits if tool.name not in conversation.loaded]
+        # Loading one of these would end the segment, and so unload it again.
+        most_tokens = self._settings.segment_tokens * 3 // 4
+        huge = [tool.name for tool in new if estimate_tokens([tool.definition()]) > most_tokens]
+        new = [tool for tool in new if tool.name not in huge]
         kept = prompt.fitting(new, min(MAX_SEARCH_BYTES, self._settings.segment_tokens))
         dropped = {tool.name for tool in new[len(kept) :]}
-        found = [tool.name for tool in hits if tool.name not in dropped]
-        # References may not share a result with text, so the remark goes beside the result.
+        found = [tool.name for tool in hits if tool.name not in dropped and tool.name not in huge]
+        # References may not share a result with text, so the remarks go beside the result.
         content: str | list[Json] = [
             {"type": "tool_reference", "tool_name": definition["name"]} for definition in kept
         ]
-        remark = f"A search's list was cut to its best {len(found)} tools. Narrow it to see others."
+        remarks = [f"The tool {name} is too large to load, and cannot be used." for name in huge]
+        if cut or dropped:
+            remarks.append(
+                f"A search's list was cut to its best {len(found)} tools. Narrow it to see others."
+            )
+        known = f"The matching tools are already loaded: {', '.join(found)}."
         return e.Result(
             run=run,
             call_id=call_id,
-            content=content or f"The matching tools are already loaded: {', '.join(found)}.",
+            content=content or (known if found else "No usable tool matches."),
             found=found,
             definitions=[tool for tool in kept if tool["name"] not in conversation.tools],
-            remark=remark if cut or dropped else None,
+            remark=" ".join(remarks) or None,
         )

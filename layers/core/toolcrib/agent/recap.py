@@ -61,4 +61,8 @@ def _lines(message: Json) -> Iterator[Json]:
         elif block["type"] == "tool_use":
             yield {"call": block["name"], "input": block["input"]}
         elif block["type"] == "tool_result":
-            yield {"error" if block.get("is_error") else "result": text_of(block["content"])}
+            content = block["content"]
+            if isinstance(content, list) and content and "tool_name" in content[0]:
+                yield {"found": [reference["tool_name"] for reference in content]}
+            else:
+                yield {"error" if block.get("is_error") else "result": text_of(content)}
