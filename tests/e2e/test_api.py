@@ -1,6 +1,8 @@
 """Keys, runs and errors over HTTP."""
 
+import json
 import threading
+from urllib.parse import quote
 
 import pytest
 
@@ -120,3 +122,12 @@ def test_any_text_names_a_thread(server, claude, thread_id):
         assert client.connection.send(threads.get_thread, thread_id).messages[0].message == "Hello."
         client.connection.send(threads.delete_thread, thread_id)
         assert client.connection.send(threads.list_threads).threads == []
+
+
+@pytest.mark.parametrize("thread_id", ["a/b", "a\nb", "チャット 1?"])
+def test_any_text_names_a_thread_that_can_be_deleted(server, claude, thread_id):
+    claude.script(say("Hi."))
+    body = json.dumps({"message": "Hello.", "thread_id": thread_id}).encode("utf-8-sig")
+    assert server.admin.post("/v1/runs", content=body).status_code == 200
+
+    assert server.admin.delete(f"/v1/threads/{quote(thread_id, safe='')}").status_code == 200

@@ -65,6 +65,16 @@ def test_a_key_for_a_name_that_no_tool_has_comes_with_a_note():
     assert done.returncode == 0 and "'shop__*'" in done.stderr
 
 
+def test_output_survives_an_encoding_that_lacks_a_tools_characters(app, echo, monkeypatch):
+    app.catalog.put([admit(echo.tool("send", "快递"))])
+    monkeypatch.setenv("PYTHONIOENCODING", "cp1252")
+
+    assert (
+        json.loads(toolcrib("search", "send", "--json").stdout)["tools"][0]["description"] == "快递"
+    )
+    assert "\\u5feb" in toolcrib("search", "send").stdout
+
+
 def test_a_failed_run_exits_with_its_cause(claude):
     claude.script(fail(401))
 

@@ -41,7 +41,7 @@ AGENT = SEARCH | {
 @pytest.fixture
 def routes(app):
     found = {
-        f"{method} {route.path.replace(':path', '')}"
+        f"{method} {route.path.replace(':path', '').replace(':text', '')}"
         for route in iter_route_contexts(create_api(app).routes)
         for method in route.methods - {"HEAD"}
     }

@@ -54,7 +54,7 @@ def explain(errors: Iterable[Mapping[str, Any]]) -> str:
     """Put pydantic's `errors()` on one line, without the input, which may be large or secret."""
     causes = []
     for error in errors:
-        place = ".".join(str(part) for part in error["loc"] if part != "body")
+        place = ".".join(map(str, error["loc"])).removeprefix("body.")
         cause = error["msg"].removeprefix("Value error, ")
         causes.append(f"{place}: {cause}" if place else cause)
     return "; ".join(causes[:10])

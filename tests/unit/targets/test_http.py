@@ -201,6 +201,13 @@ def test_text_is_read_in_its_declared_charset(call, stub):
     assert call().content == "café"
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le"])
+def test_text_with_no_charset_is_read_as_unicode(call, stub, encoding):
+    stub.reply(200, "Grüße".encode(encoding), {"Content-Type": "text/csv"})
+
+    assert call().content == "Grüße"
+
+
 @pytest.mark.parametrize(
     ("body", "media_type", "block"),
     [(GIF, "image/png", "image"), (GIF[:20], "image/gif", "text"), (b"PK\0\1", "app/zip", "text")],

@@ -1,6 +1,7 @@
 """Serve each operation as a route."""
 
 import inspect
+from codecs import BOM_UTF8
 from collections.abc import Callable, Coroutine
 from typing import Annotated, Any, get_type_hints
 
@@ -9,6 +10,7 @@ from fastapi.routing import APIRoute
 from fastapi.security import HTTPBearer
 from pydantic_core import from_json
 from starlette.concurrency import run_in_threadpool
+from starlette.convertors import PathConvertor, register_url_convertor
 
 from toolcrib.agent.run import Run
 from toolcrib.api.auth import authenticate
@@ -23,6 +25,15 @@ _PROBLEM = {
 }
 
 
+class _Text(PathConvertor):
+    """Takes line breaks as well as slashes, since a thread's id is any text."""
+
+    regex = r"[\s\S]*"
+
+
+register_url_convertor("text", _Text())
+
+
 def routes(app: App) -> APIRouter:
     router = APIRouter(dependencies=[Security(HTTPBearer(auto_error=False))])
     # A fixed path goes before one with a parameter in the same place.
@@ -32,7 +43,7 @@ def routes(app: App) -> APIRouter:
         if result is Run and operation.method == "POST":
             responses[202] = {"model": Run, "description": "The run goes on"}
         router.add_api_route(
-            operation.path.replace("{thread_id}", "{thread_id:path}"),
+            operation.path.replace("{thread_id}", "{thread_id:text}"),
             _endpoint(app, operation),
             methods=[operation.method],
             operation_id=operation.function.__name__,
@@ -69,7 +80,7 @@ async def _as_json(request: Request) -> Request:
     """
     body = await request.body()
     try:
-        parsed = from_json(body, allow_inf_nan=False) if body else None
+        parsed = from_json(body.removeprefix(BOM_UTF8), allow_inf_nan=False) if body else None
     except ValueError as exc:
         raise Invalid(f"The body is not JSON: {exc}.") from exc
     headers = [header for header in request.scope["headers"] if header[0] != b"content-type"]

@@ -1,6 +1,8 @@
 """The command line. Commands import what they need when they run, so that help is instant."""
 
 import gc
+import io
+import sys
 from typing import Annotated
 
 import typer
@@ -39,6 +41,8 @@ def options(
 def main() -> None:
     # At Python's default, a quarter of a large import goes to searching for cycles among tools.
     gc.set_threshold(50_000)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # Its encoding may lack a tool's characters.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app()
     except Exception as exc:  # noqa: BLE001 - `fail` raises again what it does not know

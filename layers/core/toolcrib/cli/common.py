@@ -53,7 +53,7 @@ def note(text: str) -> None:
 
 
 def print_json(reply: BaseModel) -> None:
-    typer.echo(reply.model_dump_json(indent=2))
+    typer.echo(reply.model_dump_json(indent=2).encode())  # UTF-8, whatever the locale.
 
 
 def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

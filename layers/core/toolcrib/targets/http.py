@@ -1,5 +1,7 @@
 """Calls a tool over HTTP."""
 
+from json import detect_encoding
+
 import httpx2
 
 from toolcrib.catalog.tool import Tool
@@ -101,6 +103,8 @@ def _result(tool: Tool, reply: Download, redactor: Redactor, redirected: bool) -
 
 def _text(reply: Download, media_type: str) -> str | None:
     """Return the body as text, or None if it is a file."""
+    response = reply.response
     if not styles.is_text(media_type) and (b"\0" in reply.body or reply.body.startswith(b"%PDF-")):
         return None
-    return reply.body.decode(reply.response.encoding or "utf-8", "replace").removeprefix("\ufeff")
+    encoding = response.charset_encoding and response.encoding
+    return reply.body.decode(encoding or detect_encoding(reply.body), "replace").lstrip("\ufeff")
