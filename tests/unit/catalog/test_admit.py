@@ -298,12 +298,33 @@ def test_annotations_give_policy_and_a_server_sets_nothing_else(name, hints, pol
     assert result.auth is None
 
 
+def test_an_argument_whose_name_is_lost_in_repair_is_described_by_it():
+    properties = {"名前": {"description": "In full."}, "住所": True, "tags[]": {}}
+    result = admitted(tool("t", input_schema={"type": "object", "properties": properties}))
+
+    assert [each.get("description") for each in result.input_schema["properties"].values()] == [
+        "In full.\nIts own name is: 名前",
+        "Its own name is: 住所",
+        None,
+    ]
+
+
+def test_a_fault_names_each_argument_as_claude_sees_it():
+    properties = {"näme": {"type": "string"}, "kid": {"$ref": "#"}}
+    schema = {"type": "object", "properties": properties, "required": ["näme"]}
+    result = admitted(tool("t", input_schema=schema))
+
+    with pytest.raises(Invalid, match=r"\['name'\]: 1 is not.*\['kid'\]: 'näme' is a required"):
+        checked_arguments(result, {"name": 1, "kid": {}})
+
+
 def test_a_name_tells_whether_a_tool_acts():
     acting = """auth.revoke apps.uninstall files.remote.share files_remote_share views.open
         workflows.stepFailed get_or_create_user clear_history DeleteList contact_list_delete
-        run_job mark_read"""
+        run_job mark_read signOut place_order doPayment turnOn sendmail deleteuser /vm/poweroff"""
     reading = """get_share list_deleted_items GetCharges files.remote.list job_run_status git_log
-        get_last_update pull_request_read open_nodes directory_tree 查询"""
+        get_last_update pull_request_read open_nodes directory_tree 查询 place_details senders
+        deleteditems sendgrid_list_contacts cancellations get_sign_in_logs /cars/make"""
 
     assert [name for name in acting.split() if not name_acts(name)] == []
     assert [name for name in reading.split() if name_acts(name)] == []

@@ -31,6 +31,15 @@ def test_yaml_scalars_follow_version_1_2():
     }
 
 
+def test_a_yaml_enum_of_strings_keeps_its_spellings():
+    assert parse(b"enum: [007, 2.10, x]\ntype: string")["enum"] == ["007", "2.10", "x"]
+    assert parse(b"enum: [007, 2.10]\ntype: number")["enum"] == [7, 2.1]
+
+
+def test_json_lines_files_may_be_joined_with_their_byte_order_marks():
+    assert parse('\ufeff{"a": 1}\r\n'.encode() * 2) == [{"a": 1}, {"a": 1}]
+
+
 def test_yaml_may_hold_the_stray_characters_of_published_descriptions():
     text = "a: |\n  \t\n  it\x92s\u2028here\nb: 1"
     assert parse(text.encode()) == {"a": "\nit s here\n", "b": 1}

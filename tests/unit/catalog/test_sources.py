@@ -8,13 +8,14 @@ from tests.unit.catalog.samples import api, by_name, tool
 from toolcrib import alarms
 from toolcrib.access.caller import LOCAL, Caller
 from toolcrib.client import batches, importing
-from toolcrib.errors import Forbidden, Invalid, Unavailable
+from toolcrib.client.connection import Local
+from toolcrib.errors import Conflict, Forbidden, Invalid, Unavailable
 from toolcrib.operations import sources as ops
 from toolcrib.operations.search import SearchRequest, search
 from toolcrib.operations.tools import Definition, Definitions, put_tool, put_tools
 from toolcrib.ports import Task
 from toolcrib.sources import batch
-from toolcrib.sources.source import SourceSettings
+from toolcrib.sources.source import SourceSettings, check_name, name_from
 
 ADMIN = Caller(name="ops", role="admin")
 COMMAND = {"type": "stdio", "command": sys.executable, "args": ["-m", "mcp_server_time"]}
@@ -68,6 +69,23 @@ def test_an_import_that_breaks_off_removes_nothing(crib, file, monkeypatch):
         crib("import", file([tool("new")]), "--source", "s")
     assert names(crib) == ["s__new", "s__old"]
     assert crib("sources", "show", "s")["tool_count"] == 2
+
+
+@pytest.mark.parametrize("batches_before", [1, 2])
+def test_of_two_imports_at_once_the_later_stands(app, crib, file, monkeypatch, batches_before):
+    def overtaken(tools, most):
+        monkeypatch.setattr(importing, "with_progress", batches.with_progress)
+        yield from ([each] for each in tools[:batches_before])
+        later = importing.Import(Local(app), "s", {}, False, False)
+        later.run(str(file([tool("c")], "later.json")))
+        yield from ([each] for each in tools[batches_before:])
+
+    monkeypatch.setattr(importing, "with_progress", overtaken)
+    with pytest.raises(Conflict, match="Another import"):
+        crib("import", file([tool("a"), tool("b")]), "--source", "s")
+
+    assert names(crib) == ["s__c"]
+    assert crib("sources", "show", "s")["tool_count"] == 1
 
 
 @pytest.mark.parametrize("most", [1, 2, 3])
@@ -451,3 +469,9 @@ def test_an_export_restores_the_catalog_whole(app, crib, file, tmp_path, monkeyp
         assert not report["added"] and not report["changed"]
     with pytest.raises(Invalid, match="version"):
         crib("import", file(export | {"version": 2}))
+
+
+def test_servers_with_keys_in_other_scripts_get_names_of_their_own():
+    made = [check_name(name_from(key)) for key in ("файлы", "база", "高德 maps", "百度 maps")]
+
+    assert len(set(made)) == 4

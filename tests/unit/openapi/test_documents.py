@@ -65,6 +65,8 @@ def test_descriptions_are_plain_text(operation, description):
         ("GET /auth/revoke", "GetAuthRevoke", False, False),
         ("GET /user/log-out", "getSession", False, False),
         ("GET /session/create/{name}", "get_session", False, False),
+        ("GET /cmd.php?action=delete", None, False, False),
+        ("GET /cmd.php?action=list", None, True, False),
         ("GET /PayRuns/{id}", "getPayRun", True, False),
         ("GET /jobs/{id}:cancel", "jobs7", False, False),
         ("GET /doc/share", "doc_share_doc_share_get", False, False),

@@ -38,7 +38,8 @@ def levels(count, level):
         ({"type": "array", "items": STRING, "enum": ["a", "b"]}, [["a", "b"]], [["c"], "a"]),
         (fields(a={}) | {"required": ["a", "b"], "additionalProperties": False}, [{"a": 1}], [{}]),
         ({"enum": [], "oneOf": [{"const": "a"}]}, ["a"], ["b"]),
-        ({"type": "string", "enum": [1, 2]}, [1], [3]),
+        ({"type": "string", "enum": [1, 2]}, ["1"], ["3", 1]),
+        ({"type": "integer", "enum": ["1", "2"]}, ["1"], ["3"]),
         (fields(a={**STRING, "required": True}), [{"a": "x"}], [{}]),
         (ref("a~1b%20c"), [1], ["1"]),
     ],
@@ -151,6 +152,12 @@ def test_a_huge_enum_does_not_cost_the_other_arguments_their_depth():
 )
 def test_a_slip_that_would_refuse_valid_calls_is_left_to_the_api(slip, kept):
     assert accepts(tool_for(fields(a=STRING | slip)), {"a": "a-b"}) != kept
+
+
+def test_unquoted_members_of_a_string_enum_are_strings():
+    quoted, unquoted = (fields(a=STRING | {"enum": e}) for e in (["200", "true"], [200, True]))
+
+    assert tool_for(unquoted) == tool_for(quoted)
 
 
 def test_a_huge_argument_does_not_flatten_a_small_one():

@@ -2,7 +2,7 @@
 
 import re
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextvars import ContextVar
 from fractions import Fraction
 from functools import cache
@@ -35,15 +35,19 @@ def checked_arguments(tool: Tool, input: Any) -> Json:
         if new in input and old in input:
             raise Invalid(f"{new!r} and {old!r} are the same argument. Give only {new!r}.")
     arguments: Json = rename_keys(input, names)
-    if faults := find_faults((tool.original or tool).input_schema, arguments):
-        for new, old in names.items():
-            faults = faults.replace(repr(old), repr(new))
+    shown = {old: new for new, old in names.items()}
+    if faults := find_faults((tool.original or tool).input_schema, arguments, shown=shown):
         raise Invalid(f"The arguments do not fit the schema of {tool.name}: {faults}")
     return arguments
 
 
-def find_faults(schema: Json, value: Json, *, exact: bool = True) -> str:
-    """Say what is wrong with the value, if anything. `exact` reads numbers as decimals."""
+def find_faults(
+    schema: Json, value: Json, *, exact: bool = True, shown: Mapping[str, str] = {}
+) -> str:
+    """Say what is wrong with the value, if anything, with arguments named as in `shown`.
+
+    `exact` reads numbers as decimals.
+    """
     from referencing import Registry
 
     upgraded, checker = upgrade(schema), _checker(exact)
@@ -59,7 +63,7 @@ def find_faults(schema: Json, value: Json, *, exact: bool = True) -> str:
                 }
         # With a registry of its own, the validator fetches nothing.
         errors = checker(upgraded.root, registry=Registry()).iter_errors(value)
-        return "; ".join(map(_explain, islice(errors, _MAX_FAULTS)))
+        return "; ".join(_explain(error, shown) for error in islice(errors, _MAX_FAULTS))
     except TimeoutError:
         return f"checking them took over {MAX_CHECK_S:g} s. Try shorter or simpler values"
     except RecursionError:
@@ -131,10 +135,16 @@ def _all_keys(value: Any) -> Iterator[str]:
         yield from _all_keys(child)
 
 
-def _explain(error: Any) -> str:
+def _explain(error: Any, shown: Mapping[str, str]) -> str:
     message: str = error.message
+    path = list(error.relative_path)
+    if not error.absolute_path:
+        for old, new in shown.items():
+            message = message.replace(repr(old), repr(new))
+    elif len(path) == len(error.absolute_path):
+        path[0] = shown.get(path[0], path[0])
     if error.context:
-        causes = dict.fromkeys(_explain(cause) for cause in error.context[:_MAX_FAULTS])
+        causes = dict.fromkeys(_explain(cause, shown) for cause in error.context[:_MAX_FAULTS])
         message = f"none of the allowed forms fits ({', or '.join(causes)})"
     elif error.validator == "oneOf":
         message = (
@@ -142,5 +152,5 @@ def _explain(error: Any) -> str:
         )
     if len(message) > 600:
         message = f"{message[:200]} … {message[-400:]}"
-    place = "".join(f"[{part!r}]" for part in error.relative_path)
+    place = "".join(f"[{part!r}]" for part in path)
     return f"at {place}: {message}" if place else message

@@ -50,12 +50,16 @@ def argument_names(names: Collection[str], taken: Iterable[str]) -> dict[str, st
     """Return a new name for each one that Claude refuses."""
     used, renamed = {*names, *taken}, {}
     for name in sorted(name for name in names if not _ARGUMENT.fullmatch(name)):
-        new = _spell(re.sub("[<>!]=|[<>]", lambda sign: _SIGNS[sign[0]], name), "_.-")
+        new = spelled(name)
         while new in used or not _ARGUMENT.fullmatch(new):
             new = _marked(new or "argument", name + new)
         used.add(new)
         renamed[name] = new
     return renamed
+
+
+def spelled(argument: str) -> str:
+    return _spell(re.sub("[<>!]=|[<>]", lambda sign: _SIGNS[sign[0]], argument), "_.-")
 
 
 def _spell(name: str, signs: str) -> str:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from toolcrib.catalog.flatten import COMBINATORS, flatten
-from toolcrib.catalog.names import argument_names
+from toolcrib.catalog.names import argument_names, spelled
 from toolcrib.catalog.patterns import is_portable
 from toolcrib.catalog.schema import DEFS, upgrade
 from toolcrib.catalog.tool import Json
@@ -30,6 +30,10 @@ def repair(given: Json) -> tuple[Json, dict[str, str]]:
         return given, {}
     if "$defs" in root:
         _drop_unused_definitions(root)
+    # A name that cannot be read from its repair may be all that tells what the argument means.
+    if lost := [old for old, new in renamed.items() if not old.isascii() or new != spelled(old)]:
+        properties = root["properties"]
+        root["properties"] = properties | {old: _with_name(properties[old], old) for old in lost}
     return rename(root, renamed), {new: old for old, new in renamed.items()}
 
 
@@ -56,6 +60,12 @@ def rename(schema: Any, names: Mapping[str, str]) -> Any:
     for name, child in schema.get("dependentSchemas", {}).items():
         schema["dependentSchemas"][name] = rename(child, names)
     return schema
+
+
+def _with_name(schema: Json | bool, name: str) -> Json | bool:
+    own = schema if isinstance(schema, dict) else {}
+    note = f"{own.get('description', '')}\nIts own name is: {name}".lstrip()
+    return own | {"description": note} if schema is not False else schema
 
 
 def _drop_foreign_patterns(nodes: list[Json]) -> bool:

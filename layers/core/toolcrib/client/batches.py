@@ -4,7 +4,7 @@ import sys
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from pydantic_core import to_json
 
@@ -48,10 +48,10 @@ def with_progress(tools: Sequence[T], most: int) -> Iterator[list[T]]:
                 print(f"Sent {done:,} of {len(tools):,} tools.", file=sys.stderr)
 
 
-def prune_requests(source: str, keep: list[str] | None, dry_run: bool) -> Iterator[PruneRequest]:
+def prune_requests(source: str, keep: list[str] | None, **fields: Any) -> Iterator[PruneRequest]:
     """Cover all of the source's names with ranges, each with the tools that may lie in it."""
     if keep is None:
-        yield PruneRequest(keep=None, dry_run=dry_run)
+        yield PruneRequest(keep=None, **fields)
         return
     claims = defaultdict(list)
     for given in keep:
@@ -61,4 +61,4 @@ def prune_requests(source: str, keep: list[str] | None, dry_run: bool) -> Iterat
     ends = [None, *(part[-1][0] for part in parts[:-1]), None]
     for part, (after, through) in zip(parts, pairwise(ends), strict=True):
         kept = sorted({given for _, claimants in part for given in claimants})
-        yield PruneRequest(keep=kept, after=after or "", through=through, dry_run=dry_run)
+        yield PruneRequest(keep=kept, after=after or "", through=through, **fields)

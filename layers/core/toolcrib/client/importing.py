@@ -1,5 +1,6 @@
 """An import, from the client's side. Documents are read here, and only definitions are sent on."""
 
+import secrets
 import sys
 from collections.abc import Callable
 from contextlib import suppress
@@ -110,16 +111,18 @@ class Import:
         listing = list_document(document, place if has_folder else None, source)
         # With no tools there is still one batch, for the refusals.
         refused = listing.refused
-        for batch in with_progress(listing.tools, BATCH_TOOLS):
+        options = self._options | {"import_id": None if self._dry_run else secrets.token_hex(8)}
+        for number, batch in enumerate(with_progress(listing.tools, BATCH_TOOLS)):
             some, refused = refused[:BATCH_TOOLS], refused[BATCH_TOOLS:]
             body = ops.UploadRequest(
-                kind=kind, settings=settings, tools=batch, refused=some, **self._options
+                kind=kind, settings=settings, tools=batch, refused=some, first=not number, **options
             )
             report.add(self._connection.send(ops.upload_tools, name, body))
         report.refused += refused
         report.notes += listing.notes
         if report.stored and (stored or not self._dry_run):
-            for prune in prune_requests(name, listing.names_to_keep(report), self._dry_run):
+            del options["loosen"]
+            for prune in prune_requests(name, listing.names_to_keep(report), **options):
                 report.add(self._connection.send(ops.prune_source, name, prune))
 
     def _plain(self, document: Any, place: str) -> None:

@@ -38,7 +38,14 @@ class ImportRequest(_Update):
     settings: SourceSettings
 
 
-class UploadRequest(_Update):
+class _Step(_Request):
+    import_id: str | None = Field(None, pattern=_BOUND)
+    """The same in all requests of one import. They get 409 once another import has begun."""
+
+
+class UploadRequest(_Update, _Step):
+    first: bool = True
+    """Whether this batch begins the import."""
     kind: Kind = "definitions"
     settings: SourceSettings = SourceSettings()
     tools: list[Any] = Field(max_length=MAX_TOOLS)
@@ -46,7 +53,7 @@ class UploadRequest(_Update):
     """Definitions that the sender could not read. Their older versions get the new settings."""
 
 
-class PruneRequest(_Request):
+class PruneRequest(_Step):
     keep: list[str] | None = Field(min_length=1)
     """The names, as the source gives them, of the tools that it still has. Null keeps all."""
     after: str = Field("", pattern=_BOUND)
@@ -117,6 +124,10 @@ def upload_tools(app: App, caller: Caller, name: str, body: UploadRequest) -> Re
     """Add or update one batch of a source's tools, as filtered by the sender. None is removed."""
     from toolcrib.sources.listing import listing_of
 
+    if body.first and not body.dry_run:
+        app.sources.registry.begin_import(name, body.import_id or "")
+    else:
+        app.sources.registry.check_import(name, body.import_id)
     listing = listing_of(body.tools)
     listing.refused += body.refused
     return app.imports.store(
@@ -129,7 +140,12 @@ def prune_source(app: App, caller: Caller, name: str, body: PruneRequest) -> Rep
     """After the last batch, remove the tools that the source has dropped."""
     Registry(app.backend.store).get(name)
     return app.imports.prune(
-        name, body.keep, after=body.after, through=body.through, dry_run=body.dry_run
+        name,
+        body.keep,
+        body.import_id,
+        after=body.after,
+        through=body.through,
+        dry_run=body.dry_run,
     )
 
 

@@ -5,6 +5,7 @@
 
 from __future__ import annotations
 
+import secrets
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 from typing import TYPE_CHECKING
@@ -48,12 +49,19 @@ class Imports:
     ) -> Report:
         """Read a source's document or ask its server, and bring its tools in line."""
         source = self._sources.updated(caller, name, self._registry.find(name), settings)
+        # A sync repeats the latest import, so it gives way to a new one and ends none.
+        import_id = self._registry.latest_import(name)
         kind, listing = self._list(caller, source, inline)
+        if sync or dry_run:
+            self._registry.check_import(name, import_id)
+        else:
+            self._registry.begin_import(name, import_id := secrets.token_hex(8))
         report = self.store(
             caller, name, kind, settings, listing, dry_run=dry_run, loosen=loosen, sync=sync
         )
         if report.stored:
-            report.add(self.prune(name, listing.names_to_keep(report), dry_run=dry_run))
+            keep = listing.names_to_keep(report)
+            report.add(self.prune(name, keep, import_id, dry_run=dry_run))
         return report
 
     def store(
@@ -98,6 +106,7 @@ class Imports:
         self,
         name: str,
         keep: Collection[str] | None,
+        import_id: str | None,
         *,
         after: str = "",
         through: str | None = None,
@@ -111,6 +120,7 @@ class Imports:
 
         def attempt() -> Report:
             listed = list(listed_records(self._sources.store, name, after, through))
+            self._registry.check_import(name, import_id)  # Or some of these may be another's.
             gone = {r.name: r.but(state="dropped").put() for r in listed if r.own_name not in kept}
             if not dry_run:
                 self._sources.catalog.write(dict.fromkeys(gone), gone)
@@ -120,7 +130,10 @@ class Imports:
                     self._registry.note(name, tool_count=len(listed) - len(gone))
             return Report(removed=list(gone), dry_run=dry_run)
 
-        report = Report(dry_run=dry_run) if keep is None else retrying(attempt)
+        try:
+            report = Report(dry_run=dry_run) if keep is None else retrying(attempt)
+        finally:
+            self._registry.check_import(name, import_id)
         if keep is None and not dry_run:
             self._sources.refresh(name)  # The tools that stay get the import's settings.
         if through is None and not dry_run:

@@ -7,6 +7,7 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
+from toolcrib.catalog.names import tool_name
 from toolcrib.catalog.target import Auth, McpServer, StdioServer, Url
 from toolcrib.catalog.tool import MAX_TIMEOUT_S, Json
 from toolcrib.errors import Invalid
@@ -32,6 +33,8 @@ def check_name(name: str) -> str:
 
 def name_from(text: str) -> str:
     """Make a source's name of any text."""
+    if not text.isascii():
+        text = tool_name(text).replace("tool_", "source_", 1)  # What is left of it, and a hash.
     return re.sub(r"[^A-Za-z0-9-]+", "_", text).lstrip("_-")[:MAX_SOURCE_NAME].rstrip("_")
 
 

@@ -21,7 +21,8 @@ MAX_FETCH_S = 60
 _MAX_REDIRECTS = 5
 
 _LOGIN = re.compile(r"^(\w+://)[^/?#]*@")
-_SPACE = re.compile(r"\s*")
+# Files that are joined keep their byte-order marks.
+_SPACE = re.compile(r"[\s\ufeff]*")
 _STRING = r'"(?:[^"\\\n]++|\\.)*+"?'
 _COMMENT = re.compile(rf"({_STRING})|//[^\n]*|/\*.*?(?:\*/|\Z)", re.DOTALL)
 _LAST_COMMA = re.compile(rf"({_STRING})|,(?=\s*+[\]}}])")

@@ -41,6 +41,12 @@ class _Open:
     characters: int = 0
     key: str | None = None
     merges: list[Any] = field(default_factory=list)
+    # Members of its `enum` such as 007 and 2.10, by place. If its `type` is string, they are text.
+    spellings: dict[int, str] = field(default_factory=dict)
+
+    def note_spelling(self, place: int, number: float, text: str) -> None:
+        if self.key == "enum" and text != str(number):
+            self.spellings[place] = text
 
 
 def load_all(text: str, max_values: int, max_depth: int) -> list[Any]:
@@ -62,6 +68,8 @@ def load_all(text: str, max_values: int, max_depth: int) -> list[Any]:
                 values, characters = values + (not is_key), characters + len(value)
                 if not is_key and (event.implicit[0] or event.tag in _TYPED):
                     value = _scalar(value)
+                    if type(value) in (int, float) and type(top.value) is list and len(stack) > 1:
+                        stack[-2].note_spelling(len(top.value), value, event.value)
                 if event.anchor:
                     anchors[event.anchor] = (value, 1, len(event.value))
             elif kind is yaml.MappingStartEvent or kind is yaml.SequenceStartEvent:
@@ -74,6 +82,8 @@ def load_all(text: str, max_values: int, max_depth: int) -> list[Any]:
             elif kind is yaml.MappingEndEvent or kind is yaml.SequenceEndEvent:
                 done, top = stack.pop(), stack[-1]
                 value = _merged(done, event) if done.merges else done.value
+                if done.spellings and value.get("type") == "string" and type(value["enum"]) is list:
+                    value["enum"] = [done.spellings.get(*each) for each in enumerate(value["enum"])]
                 if done.anchor:
                     anchors[done.anchor] = (
                         value,

@@ -114,7 +114,7 @@ def _description(operation: Operation) -> str:
 def _only_reads(operation: Operation) -> bool:
     if operation.method not in ("GET", "HEAD"):
         return False
-    path = operation.path.partition("?")[0]
+    path, _, query = operation.path.partition("?")
     name = given_name(operation.method, path, operation.spec)
     # A name that is only the method and the path says no more than the path. FastAPI's ends so.
     if _letters(name) in (_letters(path_name("get", path)), _letters(f"get{path}")):
@@ -126,7 +126,8 @@ def _only_reads(operation: Operation) -> bool:
     names = [name, step] if "." in step or ":" in step else [name]
     # Generators call `/user/logout` and `/session/create/{name}` "get…" too.
     last_word = PLACEHOLDER.sub("", path).rstrip("/").rpartition("/")[2]
-    return not any(map(name_acts, names)) and not is_action(last_word)
+    fixed = [pair.partition("=")[2] for pair in query.split("&")]  # `/cmd.php?action=delete`
+    return not any(map(name_acts, names)) and not any(map(is_action, [last_word, *fixed]))
 
 
 def _letters(text: str) -> str:

@@ -182,9 +182,10 @@ def _tidy(shape: Shape) -> None:
     if kind == "array" and values and not any(isinstance(each, list) for each in values):
         items = {"enum": keywords.pop("enum"), "allOf": [shape.children.get("items")]}
         shape.children["items"] = items
-    elif kind in ("string", "integer", "number", "boolean") and any(
-        each is not None and isinstance(each, str) != (kind == "string") for each in values
-    ):
+    elif kind == "string" and values:
+        values = [v if v is None or isinstance(v, str) else json.dumps(v) for v in values]
+        keywords["enum"] = list(dict.fromkeys(values))
+    elif kind in ("integer", "number", "boolean") and any(isinstance(v, str) for v in values):
         del keywords["type"]
     # Generators write an empty `enum` where the values are listed some other way.
     keywords.pop("examples" if values else "enum", None)
