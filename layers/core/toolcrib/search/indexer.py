@@ -5,11 +5,14 @@ old comes back. Of two indexers on one step, the second loses its conditional wr
 """
 
 import logging
+import os
 import secrets
 import threading
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 
+from toolcrib.background import in_background
 from toolcrib.catalog.catalog import Catalog
 from toolcrib.errors import Conflict, NotFound, Unavailable
 from toolcrib.ports import MAX_WRITES, Backend, Delete, Put, WordIndex, Write
@@ -24,6 +27,7 @@ from toolcrib.search.vectors import Vectors, vectors_kind, vectors_partition
 
 # A transaction holds this many vectors beside the cursor.
 _EMBED_BATCH = MAX_WRITES - 1
+_MAX_CORES = 8
 _SERVER_BATCH = 1000
 # The most changed tools that a cold process should have to read on top of a snapshot.
 _MAX_DRIFT = 200
@@ -125,13 +129,23 @@ class Indexer:
         stored = {key: item.value for key, item in self._store.get_many(partition, names).items()}
         documents = read_documents(self._catalog, names)
         writes: list[Write] = [Delete(partition, name) for name in stored if name not in documents]
-        for name, document in documents.items():
-            digest, old = document.digest(), stored.get(name, b"")
-            if not (old.startswith(digest) and len(old) > DIGEST_BYTES):
-                try:
-                    writes.append(Put(partition, name, digest + self._vector(document)))
-                except ModelMissing:
-                    return False
+        stale = [
+            document
+            for name, document in documents.items()
+            if len(old := stored.get(name, b"")) <= DIGEST_BYTES
+            or not old.startswith(document.digest())
+        ]
+
+        def embed(share: list[Document]) -> list[Put]:
+            return [Put(partition, each.name, each.digest() + self._vector(each)) for each in share]
+
+        # The model runs on one core, and lets go of the interpreter meanwhile.
+        cores = min(os.cpu_count() or 1, _MAX_CORES, len(stale))
+        shares = [in_background(partial(embed, stale[n::cores])) for n in range(cores)]
+        try:
+            writes += [put for share in shares for put in share.result()]
+        except ModelMissing:
+            return False
         self._store.write([*writes, cursor.moved(job, revision)])
         return True
 
