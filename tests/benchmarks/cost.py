@@ -107,6 +107,10 @@ def count_features(folder, size, url):
         counted = count(runs.start_run, RunRequest(message=message, thread_id="long"))
         if turn in (1, 200):
             yield f"run of 3 model calls, turn {turn}", counted
+    for part in ("journal", "runs", "driver"):
+        delattr(app, part)
+    request = RunRequest(message=MESSAGE, thread_id="long")
+    yield "the next turn, in a function new to the thread", count(runs.start_run, request)
 
 
 def main():
@@ -115,7 +119,7 @@ def main():
     with Standin() as claude, Echo() as echo:
         claude.policy = lambda request: (claude.requests.clear(), play_claude(request))[1]
         os.environ.update(ANTHROPIC_BASE_URL=claude.url, ANTHROPIC_API_KEY=claude.api_key)
-        for size in (100, 10_000):
+        for size in (100, 10_000, 100_000):
             with tempfile.TemporaryDirectory() as folder:
                 for feature, n in count_features(Path(folder), size, echo.url):
                     dollars = (n["reads"] * READ_UNITS + n["writes"] * WRITE_UNITS) / 1000

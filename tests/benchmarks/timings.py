@@ -17,7 +17,7 @@ from types import SimpleNamespace
 
 import httpx2
 
-from tests.benchmarks.invented import RandomVectors, invented_query, invented_tools
+from tests.benchmarks.invented import invented_query, invented_tools
 from tests.servers import Echo
 from tests.standin import Standin, call, say
 from toolcrib import Client
@@ -29,6 +29,7 @@ from toolcrib.ports import Task
 
 TOOLCRIB = [sys.executable, "-m", "toolcrib"]
 MESSAGE = "Please take care of the next item."
+WORDS_ONLY = "import without embedding"
 chance = random.Random(0)
 
 
@@ -115,27 +116,24 @@ class Table:
 
 
 def time_imports(table, folder, file):
-    """With no embedding model, whose cost is the same for each tool and interface."""
+    """Only the first has the embedding model, whose cost is the same for each interface."""
+    whole = {"home": folder / "whole"}
+    table.time("import", "CLI", lambda: cli("import", file, "--source", "s", **whole))
     words_only, sync = {"embedding_model": folder}, sources.sync_source
     os.environ["TOOLCRIB_EMBEDDING_MODEL"] = str(folder)
     with Client(home=folder / "library") as client:
-        table.time("import", "library", lambda: client.import_file(file, "s"))
+        table.time(WORDS_ONLY, "library", lambda: client.import_file(file, "s"))
         table.time("sync, no change", "library", lambda: client.connection.send(sync, "s"))
     del os.environ["TOOLCRIB_EMBEDDING_MODEL"]
     settings = words_only | {"home": folder / "cli"}
-    table.time("import", "CLI", lambda: cli("import", file, "--source", "s", **settings))
+    table.time(WORDS_ONLY, "CLI", lambda: cli("import", file, "--source", "s", **settings))
     table.time("sync, no change", "CLI", lambda: cli("sources", "sync", "s", **settings))
     with served(folder / "http", **words_only) as (client, _):
-        for feature in ("import", "sync, no change"):
+        for feature in (WORDS_ONLY, "sync, no change"):
             table.time(feature, "HTTP", lambda: client.import_file(file, "s"))
 
 
 def time_requests(table, home, name):
-    with Client(home=home) as client:
-        app = client.connection.app
-        app.embedder = RandomVectors(app.settings.embedding_model)
-        while not app.indexer.catch_up(app.clock() + 600):
-            pass
     with Client(home=home) as library, served(home) as (http, mcp):
         local = library.connection.app
         worker = App(local.settings, replace(local.backend, queue=SimpleNamespace(send=print)))
@@ -199,7 +197,7 @@ def main():
                 folder, definitions = Path(scratch), invented_tools(size, echo.url)
                 (folder / "tools.json").write_text(json.dumps(definitions))
                 time_imports(table, folder, folder / "tools.json")
-                time_requests(table, folder / "library", f"s__{definitions[0]['name']}")
+                time_requests(table, folder / "whole", f"s__{definitions[0]['name']}")
     table.print(sizes)
 
 

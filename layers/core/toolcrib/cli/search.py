@@ -170,8 +170,12 @@ def wait_for_index(connection: Connection) -> Status:
         note(f"Indexing {total:,} tools.")
     with Progress(console=console, transient=True, disable=not console.is_terminal) as progress:
         bar = progress.add_task(f"Indexing {total:,} tools", total=total or None)
+        done = 0
         for status in statuses:
-            progress.update(bar, completed=max(total - status.pending, 0))
+            before, done = done, max(total - status.pending, 0)
+            progress.update(bar, completed=done)
+            if not console.is_terminal and done // 2000 > before // 2000:
+                note(f"Indexed {done:,} of {total:,} tools.")
     if status.behind or status.rebuilding:
         note("The indexer has stalled; see its log. Search finds the tools by their words.")
     if status.model_error:
