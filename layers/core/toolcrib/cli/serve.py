@@ -1,5 +1,6 @@
 """`toolcrib serve`."""
 
+import sys
 from typing import Annotated
 
 import typer
@@ -7,6 +8,9 @@ import typer
 from toolcrib.cli.common import note
 
 commands = typer.Typer()
+
+# The most that macOS allows.
+_OPEN_FILES = 10_240
 
 
 @commands.command()
@@ -32,6 +36,15 @@ def serve(
     handler.setFormatter(LambdaPowertoolsFormatter())
     logging.basicConfig(level=logging.WARNING, handlers=[handler])
     logging.getLogger("toolcrib").setLevel(logging.INFO)
+
+    if sys.platform != "win32":
+        import resource
+
+        # Each call under way has a socket, and the usual limit is 256 or 1,024 open files.
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        most = _OPEN_FILES if hard == resource.RLIM_INFINITY else min(hard, _OPEN_FILES)
+        if 0 <= soft < most:
+            resource.setrlimit(resource.RLIMIT_NOFILE, (most, hard))
 
     app = LocalApp(read_settings())
     check_model(app.settings.model)

@@ -3,6 +3,7 @@
 import json
 import sqlite3
 import threading
+import time
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -48,7 +49,7 @@ class SqliteStore:
             raise Unavailable(f"{path} is from a later toolcrib (format {stored}). Upgrade it.")
         self._write("PRAGMA secure_delete = ON")  # Or a deleted thread would stay in free pages.
         if not stored:
-            self._writer.executescript(_SCHEMA)
+            self._create()
 
     def get(self, partition: str, key: str) -> Item | None:
         rows = self._query(f"{_SELECT} AND key = ?", partition, key)
@@ -92,6 +93,16 @@ class SqliteStore:
     def drop_expired(self, now: float) -> None:
         with self._transaction():
             self._write("DELETE FROM items WHERE expires_at < ?", now)
+
+    def _create(self, tries: int = 100) -> None:
+        try:
+            self._writer.executescript(_SCHEMA)
+        except sqlite3.OperationalError as exc:
+            # SQLite does not wait for another process that is turning WAL on.
+            if exc.sqlite_errorcode != sqlite3.SQLITE_BUSY or tries == 1:
+                raise Unavailable(f"Cannot use {self._path}: {exc}.") from exc
+            time.sleep(0.02)
+            self._create(tries - 1)
 
     def _apply(self, write: Write) -> None:
         place = (write.partition, write.key)
