@@ -33,6 +33,7 @@ def test_yaml_scalars_follow_version_1_2():
 
 def test_a_yaml_enum_of_strings_keeps_its_spellings():
     assert parse(b"enum: [007, 2.10, x]\ntype: string")["enum"] == ["007", "2.10", "x"]
+    assert parse(b"enum: [007, null]\ntype: [string, 'null']")["enum"] == ["007", None]
     assert parse(b"enum: [007, 2.10]\ntype: number")["enum"] == [7, 2.1]
 
 

@@ -14,7 +14,8 @@ from toolcrib.operations import sources as ops
 from toolcrib.operations.search import SearchRequest, search
 from toolcrib.operations.tools import Definition, Definitions, put_tool, put_tools
 from toolcrib.ports import Task
-from toolcrib.sources import batch
+from toolcrib.sources import batch, fence
+from toolcrib.sources.plan import Plan
 from toolcrib.sources.source import SourceSettings, check_name, name_from
 
 ADMIN = Caller(name="ops", role="admin")
@@ -86,6 +87,30 @@ def test_of_two_imports_at_once_the_later_stands(app, crib, file, monkeypatch, b
 
     assert names(crib) == ["s__c"]
     assert crib("sources", "show", "s")["tool_count"] == 1
+
+
+def test_an_import_that_is_overtaken_as_it_writes_leaves_nothing(app, crib, file, monkeypatch):
+    apply = Plan.apply
+
+    def overtaken(plan, catalog):
+        monkeypatch.setattr(Plan, "apply", apply)
+        importing.Import(Local(app), "s", {}, False, False).run(str(file([tool("b")], "b.json")))
+        apply(plan, catalog)
+
+    monkeypatch.setattr(Plan, "apply", overtaken)
+    with pytest.raises(Conflict, match="Another import"):
+        crib("import", file([tool("a")]), "--source", "s")
+
+    assert names(crib) == ["s__b"]
+
+
+def test_a_sync_during_an_import_reads_the_new_document(app, crib, file, monkeypatch):
+    crib("import", file([tool("old")], "old.json"), "--source", "s")
+    begin = fence.begin
+    monkeypatch.setattr(fence, "begin", lambda *args: (begin(*args), app.imports.sync(LOCAL, "s")))
+
+    assert crib("import", file([tool("new")]), "--source", "s")["added"] == []
+    assert names(crib) == ["s__new"]
 
 
 @pytest.mark.parametrize("most", [1, 2, 3])

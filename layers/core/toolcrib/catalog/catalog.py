@@ -41,6 +41,9 @@ class Catalog:
         self._store = store
         self._on_change = on_change
 
+    def through(self, store: Store) -> "Catalog":
+        return Catalog(store, self._on_change)
+
     def get(self, name: str, caller: Caller) -> Tool:
         item = (
             self._store.get(_TOOLS, name) if is_tool_name(name) and caller.may_use(name) else None
@@ -86,8 +89,8 @@ class Catalog:
         names: list[str] = []
         writes: list[Write] = []
         for name in {**tools, **beside}:
-            # A name takes up to three writes, and the log one.
-            if len(writes) + 4 > MAX_WRITES:
+            # A name takes up to three writes, and the log and an import's fence one each.
+            if len(writes) + 5 > MAX_WRITES:
                 self._commit(names, writes)
                 names, writes = [], []
             if name in beside:

@@ -39,7 +39,7 @@ class ImportRequest(_Update):
 
 
 class _Step(_Request):
-    import_id: str | None = Field(None, pattern=_BOUND)
+    import_id: str | None = Field(None, pattern=_BOUND, min_length=1)
     """The same in all requests of one import. They get 409 once another import has begun."""
 
 
@@ -124,15 +124,13 @@ def upload_tools(app: App, caller: Caller, name: str, body: UploadRequest) -> Re
     """Add or update one batch of a source's tools, as filtered by the sender. None is removed."""
     from toolcrib.sources.listing import listing_of
 
+    import_id = body.import_id
     if body.first and not body.dry_run:
-        app.sources.registry.begin_import(name, body.import_id or "")
-    else:
-        app.sources.registry.check_import(name, body.import_id)
+        import_id = app.imports.begin(caller, name, body.settings, import_id)
     listing = listing_of(body.tools)
     listing.refused += body.refused
-    return app.imports.store(
-        caller, name, body.kind, body.settings, listing, dry_run=body.dry_run, loosen=body.loosen
-    )
+    options = {"dry_run": body.dry_run, "loosen": body.loosen}
+    return app.imports.store(caller, name, body.kind, body.settings, listing, import_id, **options)
 
 
 @operation("POST", "/v1/sources/{name}/prune", "admin")

@@ -14,7 +14,7 @@ from toolcrib.access.caller import LOCAL, Caller
 from toolcrib.catalog.target import StdioServer
 from toolcrib.errors import Invalid, ToolcribError
 from toolcrib.ports import Backend, Task
-from toolcrib.sources import guards
+from toolcrib.sources import fence, guards
 from toolcrib.sources.batch import Batch
 from toolcrib.sources.formats import documents
 from toolcrib.sources.formats.mcp import list_tools
@@ -48,21 +48,28 @@ class Imports:
         inline: Mapping[str, str] | None = None,
     ) -> Report:
         """Read a source's document or ask its server, and bring its tools in line."""
-        source = self._sources.updated(caller, name, self._registry.find(name), settings)
         # A sync repeats the latest import, so it gives way to a new one and ends none.
-        import_id = self._registry.latest_import(name)
+        import_id = fence.latest(self._sources.store, name)
+        source = self._sources.updated(caller, name, self._registry.find(name), settings)
         kind, listing = self._list(caller, source, inline)
-        if sync or dry_run:
-            self._registry.check_import(name, import_id)
-        else:
-            self._registry.begin_import(name, import_id := secrets.token_hex(8))
-        report = self.store(
-            caller, name, kind, settings, listing, dry_run=dry_run, loosen=loosen, sync=sync
-        )
+        if not sync and not dry_run:
+            import_id = self.begin(caller, name, settings)
+        options = {"dry_run": dry_run, "loosen": loosen, "sync": sync}
+        report = self.store(caller, name, kind, settings, listing, import_id, **options)
         if report.stored:
             keep = listing.names_to_keep(report)
             report.add(self.prune(name, keep, import_id, dry_run=dry_run))
         return report
+
+    def begin(
+        self, caller: Caller, name: str, settings: SourceSettings, import_id: str | None = None
+    ) -> str:
+        """End any other import or sync of the source, and return this one's id."""
+        # The settings go first, so that a sync under the new id cannot read the old location.
+        if self._registry.find(name):
+            self._sources.save(caller, name, settings, None)
+        fence.begin(self._sources.store, name, import_id := import_id or secrets.token_hex(8))
+        return import_id
 
     def store(
         self,
@@ -71,13 +78,13 @@ class Imports:
         kind: Kind,
         settings: SourceSettings,
         listing: Listing,
+        import_id: str | None,
         *,
         dry_run: bool = False,
         loosen: bool = False,
         sync: bool = False,
     ) -> Report:
         """Add or update tools of a source, and save its settings. Nothing is removed."""
-        sources = self._sources
 
         def attempt() -> Report:
             stored = self._registry.find(name)
@@ -96,11 +103,12 @@ class Imports:
             if not dry_run and (stored or plan.report.stored):
                 sources.save(caller, name, settings, source.origin, kind=kind)
                 plan.apply(sources.catalog)
-                self._registry.count(name, len(plan.report.added))
+                sources.registry.count(name, len(plan.report.added))
                 sources.follow(source)
             return plan.report
 
-        return retrying(attempt)
+        with fence.fenced(self._sources, name, import_id) as sources:
+            return retrying(attempt)
 
     def prune(
         self,
@@ -119,25 +127,22 @@ class Imports:
         kept = set(keep or ())
 
         def attempt() -> Report:
-            listed = list(listed_records(self._sources.store, name, after, through))
-            self._registry.check_import(name, import_id)  # Or some of these may be another's.
+            listed = list(listed_records(sources.store, name, after, through))
             gone = {r.name: r.but(state="dropped").put() for r in listed if r.own_name not in kept}
             if not dry_run:
-                self._sources.catalog.write(dict.fromkeys(gone), gone)
+                sources.catalog.write(dict.fromkeys(gone), gone)
                 if after or through:
-                    self._registry.count(name, -len(gone))
+                    sources.registry.count(name, -len(gone))
                 else:
-                    self._registry.note(name, tool_count=len(listed) - len(gone))
+                    sources.registry.note(name, tool_count=len(listed) - len(gone))
             return Report(removed=list(gone), dry_run=dry_run)
 
-        try:
+        with fence.fenced(self._sources, name, import_id) as sources:
             report = Report(dry_run=dry_run) if keep is None else retrying(attempt)
-        finally:
-            self._registry.check_import(name, import_id)
-        if keep is None and not dry_run:
-            self._sources.refresh(name)  # The tools that stay get the import's settings.
-        if through is None and not dry_run:
-            self._registry.note(name, synced_at=self._sources.clock(), sync_error=None)
+            if keep is None and not dry_run:
+                sources.refresh(name)  # The tools that stay get the import's settings.
+            if through is None and not dry_run:
+                sources.registry.note(name, synced_at=sources.clock(), sync_error=None)
         return report
 
     def sync(

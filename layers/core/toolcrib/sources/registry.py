@@ -9,8 +9,8 @@ from toolcrib.ports import ABSENT, Delete, Put, Store, Task, Write
 from toolcrib.sources.source import Source, check_name
 
 _SOURCES = "sources"
-# The id of each source's latest import.
-_IMPORTS = "imports"
+# The rows of `fence`.
+IMPORTS = "imports"
 
 
 class Registry:
@@ -43,7 +43,7 @@ class Registry:
                 if new
                 else Delete(_SOURCES, name, version)
             ]
-            writes += [] if new else [Delete(_IMPORTS, name)]
+            writes += [] if new else [Delete(IMPORTS, name)]
             was, now = (int(s.next_sync_at or 0) if s else 0 for s in (old, new))
             if was != now:
                 writes += [clear_alarm(Task("sync", name), was)] if was else []
@@ -53,21 +53,6 @@ class Registry:
                 return new
             except Conflict:
                 continue
-
-    def begin_import(self, name: str, import_id: str) -> None:
-        """Two imports at once would remove each other's tools, so the later ends the earlier."""
-        self._store.write([Put(_IMPORTS, check_name(name), import_id.encode())])
-
-    def latest_import(self, name: str) -> str:
-        item = self._store.get(_IMPORTS, check_name(name))
-        return item.value.decode() if item else ""
-
-    def check_import(self, name: str, import_id: str | None) -> None:
-        if import_id is not None and import_id != self.latest_import(name):
-            raise Conflict(
-                f"Another import of {name!r} began during this one, which has stopped. "
-                "When that has ended, import the version that you want."
-            )
 
     def count(self, name: str, more: int) -> None:
         """Keep `tool_count` current between the times that the tools are counted whole."""

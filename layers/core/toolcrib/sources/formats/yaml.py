@@ -23,6 +23,7 @@ _NUMBER = re.compile(
     r"|(?P<special>[-+]?\.(?:inf|Inf|INF|nan|NaN|NAN))"
 )
 _TYPED = {f"tag:yaml.org,2002:{name}" for name in ("int", "float", "bool", "null")}
+_TEXT_TYPES = ("string", ["string"], ["string", "null"], ["null", "string"])
 # What aliases may expand to, beyond a multiple of the file's own size.
 _FREE_VALUES = 500_000
 _FREE_CHARACTERS = 10_000_000
@@ -82,7 +83,11 @@ def load_all(text: str, max_values: int, max_depth: int) -> list[Any]:
             elif kind is yaml.MappingEndEvent or kind is yaml.SequenceEndEvent:
                 done, top = stack.pop(), stack[-1]
                 value = _merged(done, event) if done.merges else done.value
-                if done.spellings and value.get("type") == "string" and type(value["enum"]) is list:
+                if (
+                    done.spellings
+                    and value.get("type") in _TEXT_TYPES
+                    and type(value["enum"]) is list
+                ):
                     value["enum"] = [done.spellings.get(*each) for each in enumerate(value["enum"])]
                 if done.anchor:
                     anchors[done.anchor] = (
