@@ -13,6 +13,7 @@ from toolcrib.catalog.arguments import checked_arguments
 from toolcrib.catalog.catalog import Catalog
 from toolcrib.catalog.tool import READ_RESULT_TOOL, SEARCH_TOOL, Json, Tool
 from toolcrib.errors import Invalid
+from toolcrib.search.index import Overview
 from toolcrib.search.search import Search
 from toolcrib.settings import Settings
 
@@ -33,23 +34,22 @@ class Discovery:
 
     def segment(self, run: Progress, instructions: str | None, recap: str | None) -> e.Segment:
         caller, tool_search = run.accepted.caller, run.accepted.request.tool_search
-        sources = self._search.overview(caller).groups
+        overview = self._search.overview(caller)
         return e.Segment(
             run=run.id,
             model=self._settings.model,
             tool_search=tool_search,
             instructions=instructions,
             system=prompt.system_prompt(
-                tool_search, sources, self._settings.instructions, instructions
+                tool_search, overview.groups, self._settings.instructions, instructions
             ),
-            tools=self.first_tools(caller, tool_search),
+            tools=self.first_tools(overview, tool_search),
             recap=recap,
             mid_run=run.began,
         )
 
-    def first_tools(self, caller: Caller, tool_search: ToolSearch = "toolcrib") -> list[Json]:
+    def first_tools(self, overview: Overview, tool_search: ToolSearch = "toolcrib") -> list[Json]:
         """Return the `tools` that a conversation begins with."""
-        overview = self._search.overview(caller)
         small = overview.count <= DIRECT_LOAD_TOOLS and tool_search == "toolcrib"
         names = list(dict.fromkeys([*overview.hot, *(overview.first if small else ())]))
         tools = self._catalog.get_many(names)

@@ -38,9 +38,10 @@ class Discovered(BaseModel):
 @operation("GET", "/v1/loop", "search")
 def open_loop(app: App, caller: Caller) -> Opening:
     """Get the `tools` that a conversation begins with, and text for its system prompt."""
+    overview = app.search.overview(caller)
     # The operator's instructions are for hosted runs alone.
-    system = system_prompt("toolcrib", app.search.overview(caller).groups)
-    return Opening(system=system, tools=app.discovery.first_tools(caller))
+    system = system_prompt("toolcrib", overview.groups)
+    return Opening(system=system, tools=app.discovery.first_tools(overview))
 
 
 @operation("POST", "/v1/loop/search", "search")

@@ -49,7 +49,7 @@ class Imports:
     ) -> Report:
         """Read a source's document or ask its server, and bring its tools in line."""
         # A sync repeats the latest import, so it gives way to a new one and ends none.
-        import_id = fence.latest(self._sources.store, name)
+        import_id = fence.latest(self._sources.store, name) if sync else None
         source = self._sources.updated(caller, name, self._registry.find(name), settings)
         kind, listing = self._list(caller, source, inline)
         if not sync and not dry_run:
