@@ -64,8 +64,11 @@ def rename(schema: Any, names: Mapping[str, str]) -> Any:
 
 def _with_name(schema: Json | bool, name: str) -> Json | bool:
     own = schema if isinstance(schema, dict) else {}
-    note = f"{own.get('description', '')}\nIts own name is: {name}".lstrip()
-    return own | {"description": note} if schema is not False else schema
+    return own | _noted(own, f"Its own name is: {name}") if schema is not False else schema
+
+
+def _noted(node: Json, note: str) -> Json:
+    return {"description": f"{node.get('description', '')}\n{note}".lstrip()}
 
 
 def _drop_foreign_patterns(nodes: list[Json]) -> bool:
@@ -73,8 +76,7 @@ def _drop_foreign_patterns(nodes: list[Json]) -> bool:
     dropped = False
     for node in nodes:
         if "pattern" in node and not is_portable(node["pattern"]):
-            note = f"Must match the pattern {node.pop('pattern')}"
-            node["description"] = f"{node.get('description', '')}\n{note}".lstrip()
+            node |= _noted(node, f"Must match the pattern {node.pop('pattern')}")
             dropped = True
         if "patternProperties" in node and not all(map(is_portable, node["patternProperties"])):
             del node["patternProperties"]

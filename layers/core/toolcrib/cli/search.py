@@ -159,23 +159,18 @@ def forget(
 def wait_for_index(connection: Connection) -> Status:
     """Show progress until all tools are embedded, or say why they will not be."""
     from rich.console import Console
-    from rich.progress import Progress
 
     from toolcrib.client.indexing import follow_index
+    from toolcrib.client.progress import progress
 
     statuses, console = follow_index(connection), Console(stderr=True)
     status = next(statuses)
     total = status.pending
     if total > 500 and not console.is_terminal:
         note(f"Indexing {total:,} tools.")
-    with Progress(console=console, transient=True, disable=not console.is_terminal) as progress:
-        bar = progress.add_task(f"Indexing {total:,} tools", total=total or None)
-        done = 0
+    with progress("Indexing", "Indexed", total, as_bar=console.is_terminal) as reach:
         for status in statuses:
-            before, done = done, max(total - status.pending, 0)
-            progress.update(bar, completed=done)
-            if not console.is_terminal and done // 2000 > before // 2000:
-                note(f"Indexed {done:,} of {total:,} tools.")
+            reach(max(total - status.pending, 0))
     if status.behind or status.rebuilding:
         note("The indexer has stalled; see its log. Search finds the tools by their words.")
     if status.model_error:

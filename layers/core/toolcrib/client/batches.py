@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 from pydantic_core import to_json
 
 from toolcrib.catalog.names import possible_names
+from toolcrib.client.progress import progress
 from toolcrib.operations import MAX_BODY_BYTES
 from toolcrib.operations.sources import PruneRequest
 
@@ -35,17 +36,11 @@ def batches(items: Sequence[T], most: int) -> Iterator[list[T]]:
 
 def with_progress(tools: Sequence[T], most: int) -> Iterator[list[T]]:
     """Yield batches, and show how many tools have been sent."""
-    from rich.console import Console
-    from rich.progress import Progress
-
-    shown, done = sys.stderr.isatty() and len(tools) > most, 0
-    with Progress(console=Console(stderr=True), transient=True, disable=not shown) as progress:
-        bar = progress.add_task(f"Storing {len(tools):,} tools", total=len(tools))
+    as_bar, done = sys.stderr.isatty() and len(tools) > most, 0
+    with progress("Storing", "Sent", len(tools), as_bar=as_bar) as reach:
         for batch in batches(tools, most):
             yield batch
-            progress.update(bar, completed=(done := done + len(batch)))
-            if not shown and done // 2000 > (done - len(batch)) // 2000:
-                print(f"Sent {done:,} of {len(tools):,} tools.", file=sys.stderr)
+            reach(done := done + len(batch))
 
 
 def prune_requests(source: str, keep: list[str] | None, **fields: Any) -> Iterator[PruneRequest]:

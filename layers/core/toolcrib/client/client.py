@@ -14,7 +14,7 @@ from toolcrib.client.following import Approver, Follower, OnEvent
 from toolcrib.client.functions import Function, by_name, definition_of
 from toolcrib.client.indexing import follow_index
 from toolcrib.client.requests import checked, pages
-from toolcrib.errors import Invalid, NotFound
+from toolcrib.errors import Invalid, NotFound, RateLimited, Unavailable
 from toolcrib.operations import calls, runs, search
 from toolcrib.operations import tools as catalog
 from toolcrib.search.limits import Mode
@@ -136,7 +136,12 @@ class Client:
         `on_event` hears of each step, `approve` decides on calls that wait for approval, and
         `functions` answer the calls of the catalog's tools that have their names and no target.
         """
-        return self._follower.follow(run_id, on_event, approve, by_name(functions))
+        try:
+            return self._follower.follow(run_id, on_event, approve, by_name(functions))
+        except (Unavailable, RateLimited) as exc:
+            # Whoever called `ask` has no other way to learn the id, and would ask again.
+            exc.args = (f"{str(exc).rstrip('.')}. The run {run_id} goes on: wait for it again.",)
+            raise
 
     def run(self, run_id: str) -> Run:
         return self.connection.send(runs.get_run, run_id)

@@ -11,7 +11,7 @@ from toolcrib.agent.run import Pending, Run
 from toolcrib.client.connection import Connection
 from toolcrib.client.functions import Runnable, run_function
 from toolcrib.client.threads import call_back, in_parallel, stop_if_cancelled
-from toolcrib.errors import Conflict, Invalid, NotFound, RateLimited, Unavailable
+from toolcrib.errors import Conflict, Invalid, NotFound
 from toolcrib.operations import claims, runs, tools
 from toolcrib.targets.call import ToolResult
 
@@ -27,20 +27,6 @@ class Follower:
         # Results of functions that have run, until the run has taken them.
         self._undelivered: dict[tuple[str, str], ToolResult] = {}
 
-    def follow(
-        self,
-        run_id: str,
-        on_event: OnEvent | None,
-        approve: Approver | None,
-        functions: Mapping[str, Runnable],
-    ) -> Run:
-        try:
-            return self._follow(run_id, on_event, approve, functions)
-        except (Unavailable, RateLimited) as exc:
-            # Whoever called `ask` has no other way to learn the id, and would ask again.
-            exc.args = (f"{str(exc).rstrip('.')}. The run {run_id} goes on: wait for it again.",)
-            raise
-
     def tell_events(self, run_id: str, on_event: OnEvent, cursor: str | None = None) -> str | None:
         """Pass on the events so far. Return where the next will be, or None after the last."""
         while True:
@@ -51,7 +37,7 @@ class Follower:
             if not (page.events and cursor):
                 return cursor
 
-    def _follow(
+    def follow(
         self,
         run_id: str,
         on_event: OnEvent | None,

@@ -5,6 +5,7 @@ from itertools import islice
 
 from toolcrib.access.caller import Caller
 from toolcrib.catalog.catalog import Catalog
+from toolcrib.catalog.names import prefix_of
 from toolcrib.ports import Store
 from toolcrib.sources import guards
 from toolcrib.sources.plan import Plan, retrying
@@ -59,7 +60,7 @@ class Sources:
                 self._remove_tools(name)
                 return
             listed = list(listed_records(self.store, name))
-            plan = Plan({tool.name: tool for tool in self.catalog.scan(prefix=f"{name}__")})
+            plan = Plan({tool.name: tool for tool in self.catalog.scan(prefix=prefix_of(name))})
             for record in listed:
                 plan.rebuild(record, source)
             plan.apply(self.catalog)

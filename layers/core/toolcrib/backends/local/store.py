@@ -39,7 +39,7 @@ class SqliteStore:
                 for _ in range(1 + _READERS)
             )
         except sqlite3.DatabaseError as exc:
-            raise Unavailable(f"Cannot use {path}: {exc}.") from exc
+            raise self._unusable(exc) from exc
         for reader in readers:
             self._readers.put(reader)
         # SQLite's own lock polls with sleeps, so the threads of one process queue here instead.
@@ -85,8 +85,7 @@ class SqliteStore:
             return int(item.value) if (item := self.get(partition, key)) else 0
         # A counter is not worth a wait for the disk; the next full write flushes it.
         with self._transaction(synchronous="NORMAL"):
-            rows = self._write(f"{_SELECT} AND key = ?", partition, key)
-            total = (int(rows[0][1]) if rows else 0) + amount
+            total = self.add(partition, key, 0, expires_at) + amount
             self._apply(Put(partition, key, b"%d" % total, expires_at=expires_at))
         return total
 
@@ -100,7 +99,7 @@ class SqliteStore:
         except sqlite3.OperationalError as exc:
             # SQLite does not wait for another process that is turning WAL on.
             if exc.sqlite_errorcode != sqlite3.SQLITE_BUSY or tries == 1:
-                raise Unavailable(f"Cannot use {self._path}: {exc}.") from exc
+                raise self._unusable(exc) from exc
             time.sleep(0.02)
             self._create(tries - 1)
 
@@ -141,4 +140,7 @@ class SqliteStore:
         try:
             return connection.execute(sql, parameters).fetchall()
         except sqlite3.DatabaseError as exc:
-            raise Unavailable(f"Cannot use {self._path}: {exc}.") from exc
+            raise self._unusable(exc) from exc
+
+    def _unusable(self, cause: sqlite3.DatabaseError) -> Unavailable:
+        return Unavailable(f"Cannot use {self._path}: {cause}.")
