@@ -11,10 +11,10 @@ import pytest
 from tests.aws.stack import ROOT, aws, receive
 from tests.standin import fail, say
 from toolcrib.access.caller import LOCAL
-from toolcrib.agent.run import RunRequest
 from toolcrib.lambdas.app import AwsApp
 from toolcrib.lambdas.worker import Worker
 from toolcrib.ports import Task
+from toolcrib.runs.models import RunRequest
 
 CONTEXT = SimpleNamespace(get_remaining_time_in_millis=lambda: 900_000)
 NO_FAILURES = {"batchItemFailures": []}

@@ -12,9 +12,9 @@ import numpy as np
 
 from toolcrib import Client
 from toolcrib.catalog.admit import admit
+from toolcrib.formats.documents import read
 from toolcrib.search.embedder import Embedder
 from toolcrib.search.evaluation import read_queries
-from toolcrib.sources.formats.documents import read
 
 ROOT = Path(__file__).parents[2]
 DATA = ROOT.parent / "shared/data/retrieval"

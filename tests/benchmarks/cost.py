@@ -20,9 +20,9 @@ from tests.benchmarks.timings import MESSAGE, chance, play_claude
 from tests.servers import Echo
 from tests.standin import Standin
 from toolcrib.access.caller import LOCAL, Caller
-from toolcrib.agent.run import RunRequest
 from toolcrib.bootstrap import App, LocalApp
-from toolcrib.operations import calls, runs, search, sources, tools
+from toolcrib.operations import direct_call, runs, search, sources, tools
+from toolcrib.runs.models import RunRequest
 from toolcrib.search.embedder import Embedder
 from toolcrib.settings import Settings
 from toolcrib.sources.source import SourceSettings
@@ -101,7 +101,10 @@ def count_features(folder, size, url):
     for mode in ("hybrid", "bm25", "regex"):
         request = search.SearchRequest(query=invented_query(chance, mode), mode=mode)
         yield f"search, {mode}", count(search.search, request)
-    yield "direct call", count(calls.call_tool, f"s__{definitions[0]['name']}", calls.CallRequest())
+    yield (
+        "direct call",
+        count(direct_call.call_tool, f"s__{definitions[0]['name']}", direct_call.CallRequest()),
+    )
     for turn in range(1, 201):
         message = MESSAGE if turn in (1, 200) else "Keep this in mind. " * 20
         counted = count(runs.start_run, RunRequest(message=message, thread_id="long"))

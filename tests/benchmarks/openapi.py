@@ -11,8 +11,8 @@ import statistics
 import time
 
 from toolcrib.catalog.admit import admit
-from toolcrib.sources.formats.documents import read
-from toolcrib.sources.formats.openapi import convert
+from toolcrib.formats.documents import read
+from toolcrib.formats.openapi import convert
 
 BASE_URL = "http://127.0.0.1:9"
 TARGET_RATIO = 10

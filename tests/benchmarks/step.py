@@ -21,9 +21,9 @@ import tests.conftest  # noqa: F401 - clears the machine's own credentials
 from tests.servers import Echo
 from tests.standin import Standin, call, say
 from toolcrib.access.caller import LOCAL
-from toolcrib.agent.run import RunRequest
 from toolcrib.bootstrap import App, LocalApp
 from toolcrib.catalog.admit import admit
+from toolcrib.runs.models import RunRequest
 from toolcrib.settings import Settings
 
 CALLS_A_RUN = 4

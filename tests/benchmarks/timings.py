@@ -22,10 +22,10 @@ from tests.servers import Echo
 from tests.standin import Standin, call, say
 from toolcrib import Client
 from toolcrib.access.caller import LOCAL
-from toolcrib.agent.run import RunRequest
 from toolcrib.bootstrap import App
 from toolcrib.operations import keys, sources, tools
 from toolcrib.ports import Task
+from toolcrib.runs.models import RunRequest
 
 TOOLCRIB = [sys.executable, "-m", "toolcrib"]
 MESSAGE = "Please take care of the next item."

@@ -3,8 +3,8 @@ import pytest
 from tests.console.shop import REFUND, ask, search
 from tests.standin import call, say
 from toolcrib.access.caller import LOCAL
-from toolcrib.agent.run import RunRequest
 from toolcrib.operations import insights, runs
+from toolcrib.runs.models import RunRequest
 
 pytestmark = pytest.mark.usefixtures("stocked")
 

@@ -11,8 +11,8 @@ import pytest
 from tests.servers import eventually
 from tests.standin import call, say
 from toolcrib.access.caller import Caller
-from toolcrib.agent.journal import LEASE_S
 from toolcrib.catalog.admit import admit
+from toolcrib.runs.journal import LEASE_S
 
 # The command line itself, on a clock that is ahead, so that no test waits for a lease to end.
 _LATER = """

@@ -18,8 +18,8 @@ from toolcrib.api.app import create_api
 from toolcrib.catalog.admit import admit
 from toolcrib.catalog.target import McpServer
 from toolcrib.errors import Unavailable
+from toolcrib.formats.mcp import list_tools
 from toolcrib.operations.runs import Approval, approve, cancel
-from toolcrib.sources.formats.mcp import list_tools
 
 pytestmark = pytest.mark.usefixtures("words_only")
 

@@ -11,14 +11,14 @@ from tests.e2e.test_examples import blocks
 from tests.standin import call, check_tool, say
 from tests.unit.mcp import workshop
 from toolcrib.access.caller import LOCAL, Caller
-from toolcrib.agent.run import RunRequest
 from toolcrib.catalog.admit import admit
 from toolcrib.catalog.target import StdioServer
 from toolcrib.errors import ToolcribError
-from toolcrib.operations.calls import CallRequest, call_tool
+from toolcrib.formats.mcp import list_tools
+from toolcrib.formats.mcp_config import read_client_config
+from toolcrib.operations.direct_call import CallRequest, call_tool
 from toolcrib.operations.runs import start_run
-from toolcrib.sources.formats.mcp import list_tools
-from toolcrib.sources.formats.mcp_config import read_client_config
+from toolcrib.runs.models import RunRequest
 
 BIN = Path(sys.executable).parent
 pytestmark = pytest.mark.usefixtures("words_only")

@@ -17,10 +17,10 @@ from pydantic import BaseModel
 from tests.e2e.test_mcp_servers import cli
 from tests.standin import call, say
 from toolcrib.access.caller import LOCAL
-from toolcrib.agent.run import RunRequest
 from toolcrib.catalog.admit import admit
-from toolcrib.operations.calls import CallRequest, call_tool
+from toolcrib.operations.direct_call import CallRequest, call_tool
 from toolcrib.operations.runs import start_run
+from toolcrib.runs.models import RunRequest
 
 pytestmark = pytest.mark.usefixtures("words_only")
 

@@ -21,7 +21,7 @@ from tests.e2e.test_client import (
 )
 from tests.standin import builtin_search, call, calls, fail, say
 from toolcrib import AsyncClient, Client, errors
-from toolcrib.operations.calls import call_tool
+from toolcrib.operations.direct_call import call_tool
 
 client = test_client.client
 SETTINGS = {"model": "claude-sonnet-5-6", "max_tokens": 4000}

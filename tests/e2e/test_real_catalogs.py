@@ -8,9 +8,9 @@ import pytest
 
 from tests.standin import call, say
 from toolcrib.access.caller import LOCAL
-from toolcrib.agent.run import RunRequest
 from toolcrib.catalog.admit import admit
 from toolcrib.operations.runs import start_run
+from toolcrib.runs.models import RunRequest
 
 ARGUMENTS = {"owner": "acme", "repo": "anvil"}
 

@@ -16,8 +16,8 @@ from tests.unit.mcp.slack_standin import BOT, TEAM, TOKEN, Slack
 from tests.unit.mcp.workshop import OverHttp
 from toolcrib.api.app import create_api
 from toolcrib.catalog.admit import admit
+from toolcrib.delivery.slack.replies import SlackReplies
 from toolcrib.errors import Invalid, RateLimited, Unavailable
-from toolcrib.slack.replies import SlackReplies
 
 pytestmark = pytest.mark.usefixtures("words_only")
 
@@ -62,7 +62,7 @@ class Bot:
         self.send(urlencode({"payload": json.dumps(payload)}), "/slack/actions")
 
     def runs(self):
-        return [record.run for _, record in self.app.journal.records.latest(None, None, 50)]
+        return [record.run for _, record in self.app.journal.summaries.latest(None, None, 50)]
 
 
 @pytest.fixture

@@ -7,11 +7,11 @@ from types import SimpleNamespace
 
 from tests.simulation.scheduler import Crash, Process
 from tests.standin import call, calls, cut_stream, fail, say
-from toolcrib.agent.run import RunRequest
 from toolcrib.catalog.admit import admit
 from toolcrib.errors import Conflict, NotFound, Unavailable
 from toolcrib.operations import runs, threads
-from toolcrib.targets.call import ToolResult
+from toolcrib.runs.models import RunRequest
+from toolcrib.targets.result import ToolResult
 
 _TARGET = {"target": {"type": "http", "method": "POST", "url": "http://tools.invalid/"}}
 POLICIES = {

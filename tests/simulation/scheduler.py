@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 
 from greenlet import getcurrent, greenlet
 
-from toolcrib.agent.journal import LEASE_S
 from toolcrib.errors import Unavailable
+from toolcrib.runs.journal import LEASE_S
 
 START = 1_800_000_000.0
 

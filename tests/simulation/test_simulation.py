@@ -2,7 +2,7 @@ import pytest
 
 from tests.simulation.invariants import violations
 from tests.simulation.world import World
-from toolcrib.agent import calls
+from toolcrib.runs import tool_step
 
 
 def finds(what, **options):
@@ -39,6 +39,6 @@ def test_a_driver_without_the_conditional_write_is_caught():
 
 
 def test_a_driver_that_repeats_an_interrupted_write_is_caught(monkeypatch):
-    monkeypatch.setattr(calls, "_repeatable", lambda tool: True)
+    monkeypatch.setattr(tool_step, "_repeatable", lambda tool: True)
 
     assert finds("ran twice")

@@ -57,8 +57,8 @@ class World(logging.Handler):
         random.seed(self.seed)
         with (
             patch("secrets.token_bytes", random.Random(self.seed).randbytes),
-            patch("toolcrib.agent.shift.wait", self.scheduler.wait),
-            patch("toolcrib.agent.journal.time", self.scheduler),
+            patch("toolcrib.runs.lease.wait", self.scheduler.wait),
+            patch("toolcrib.runs.journal.time", self.scheduler),
             patch.multiple(log, handlers=[self], propagate=False),
         ):
             self._set_up()

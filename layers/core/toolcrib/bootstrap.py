@@ -23,13 +23,13 @@ if TYPE_CHECKING:
     import anthropic
 
     from toolcrib.access.caller import Caller
-    from toolcrib.agent.budgets import Budgets
-    from toolcrib.agent.discovery import Discovery
-    from toolcrib.agent.driver import Driver
-    from toolcrib.agent.journal import Journal
-    from toolcrib.agent.run import Run, RunRequest
-    from toolcrib.agent.runs import Runs
     from toolcrib.delivery.deliveries import Deliveries
+    from toolcrib.runs.budgets import Budgets
+    from toolcrib.runs.discovery import Discovery
+    from toolcrib.runs.driver import Driver
+    from toolcrib.runs.journal import Journal
+    from toolcrib.runs.models import Run, RunRequest
+    from toolcrib.runs.runs import Runs
     from toolcrib.search.embedder import Embedder
     from toolcrib.search.indexer import Indexer
     from toolcrib.search.search import Search
@@ -113,37 +113,39 @@ class App:
 
     @_part
     def budgets(self) -> Budgets:
-        from toolcrib.agent.budgets import Budgets
+        from toolcrib.runs.budgets import Budgets
 
         return Budgets(self.backend.store, self.settings, self.clock)
 
     @_part
     def journal(self) -> Journal:
-        from toolcrib.agent.journal import Journal
+        from toolcrib.runs.journal import Journal
 
         keep_s = self.settings.thread_days * 86_400
         return Journal(self.backend, self.deliveries, keep_s, self.clock)
 
     @_part
     def discovery(self) -> Discovery:
-        from toolcrib.agent.discovery import Discovery
+        from toolcrib.runs.discovery import Discovery
 
         return Discovery(self.catalog, self.search, self.settings)
 
     @_part
     def runs(self) -> Runs:
-        from toolcrib.agent.runs import Runs
+        from toolcrib.runs.runs import Runs
 
         return Runs(self.journal, self.backend.blobs, self.budgets, self.settings, self._check_run)
 
     @_part
     def driver(self) -> Driver:
-        from toolcrib.agent.calls import Calls
-        from toolcrib.agent.driver import Driver
-        from toolcrib.agent.turns import Turns
+        from toolcrib.runs.driver import Driver
+        from toolcrib.runs.model_step import ModelStep
+        from toolcrib.runs.tool_step import ToolStep
 
-        turns = Turns(self.claude_client, self.discovery, self.budgets, self.settings)
-        calls = Calls(self.catalog, self.discovery, self.targets, self.backend.blobs, self.settings)
+        turns = ModelStep(self.claude_client, self.discovery, self.budgets, self.settings)
+        calls = ToolStep(
+            self.catalog, self.discovery, self.targets, self.backend.blobs, self.settings
+        )
         queue = self.backend.queue
         return Driver(
             self.journal, queue, self.keys, self.budgets, self.discovery, turns, calls, self.clock
@@ -190,7 +192,7 @@ class App:
             self.discovery.check_offer(caller)
 
     def _read_run(self, run_id: str) -> Run:
-        if record := self.journal.records.get(run_id):
+        if record := self.journal.summaries.get(run_id):
             return record.run
         raise NotFound(f"There is no run {run_id!r}.")
 

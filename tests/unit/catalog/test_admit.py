@@ -7,9 +7,9 @@ from tests.unit.catalog.samples import taking, tool
 from toolcrib.catalog.admit import admit
 from toolcrib.catalog.arguments import checked_arguments
 from toolcrib.errors import Invalid
-from toolcrib.sources.formats.definitions import definitions_in, from_any, from_mcp
-from toolcrib.sources.formats.documents import read
-from toolcrib.sources.formats.policy import name_acts
+from toolcrib.formats.definitions import definitions_in, from_any, from_mcp
+from toolcrib.formats.documents import read
+from toolcrib.formats.policy import name_acts
 
 DRAFT_7 = "http://json-schema.org/draft-07/schema#"
 

@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from toolcrib.errors import Invalid, NotFound
-from toolcrib.sources.formats.documents import parse, read
+from toolcrib.formats.documents import parse, read
 
 TOOLS = [{"name": "é", "input_schema": {}}, {"name": "b", "input_schema": {}}]
 LINES = "\n\n".join(json.dumps(each, ensure_ascii=False) for each in TOOLS)
@@ -91,7 +91,7 @@ BOMBS = {
 
 @pytest.mark.parametrize("bomb", BOMBS)
 def test_a_bomb_is_refused_within_a_gigabyte(bomb):
-    script = "import sys; from toolcrib.sources.formats.documents import parse; "
+    script = "import sys; from toolcrib.formats.documents import parse; "
     script += "parse(sys.stdin.buffer.read())"
     result = subprocess.run(
         [sys.executable, "-c", script],

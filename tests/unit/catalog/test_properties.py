@@ -14,8 +14,8 @@ from toolcrib.catalog.admit import FIELDS, admit
 from toolcrib.catalog.repair import rename_keys
 from toolcrib.catalog.schema import upgrade
 from toolcrib.errors import Invalid, ToolcribError
-from toolcrib.sources.formats.definitions import from_any
-from toolcrib.sources.formats.documents import parse
+from toolcrib.formats.definitions import from_any
+from toolcrib.formats.documents import parse
 
 KEYWORDS = """type enum const items prefixItems additionalItems contains properties required
     patternProperties additionalProperties dependencies dependentRequired dependentSchemas allOf

@@ -13,7 +13,6 @@ from tests.standin import Standin, call, say
 from tests.standin.server import Server
 from toolcrib import cli
 from toolcrib.access.caller import LOCAL, Caller
-from toolcrib.agent.run import RunRequest
 from toolcrib.bootstrap import App
 from toolcrib.catalog.admit import admit
 from toolcrib.delivery.deliveries import BACKOFF_S, LEASE_S
@@ -21,6 +20,7 @@ from toolcrib.delivery.destinations import Address
 from toolcrib.errors import Invalid, NotFound
 from toolcrib.operations import destinations as operations
 from toolcrib.operations.threads import delete_thread
+from toolcrib.runs.models import RunRequest
 
 KEY, OLD_KEY = "whsec_bmV3IGtleSBuZXcga2V5IG5ldyBrZXk=", "whsec_b2xkIGtleSBvbGQga2V5IG9sZCBrZXk="
 

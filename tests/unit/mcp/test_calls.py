@@ -18,8 +18,8 @@ from tests.standin.blocks import check_block
 from toolcrib.catalog.target import McpServer, StdioServer
 from toolcrib.catalog.tool import Tool
 from toolcrib.errors import ToolcribError
-from toolcrib.targets.call import CallContext
 from toolcrib.targets.mcp.clients import MAX_SESSIONS
+from toolcrib.targets.result import CallContext
 
 from .workshop import NAMES, OverHttp
 
@@ -112,7 +112,7 @@ def test_a_server_that_ignores_the_end_of_its_input_still_ends_with_the_process(
     program = f"""
 import time
 from toolcrib.catalog.tool import Tool
-from toolcrib.targets.call import CallContext
+from toolcrib.targets.result import CallContext
 from toolcrib.targets.mcp import McpClients
 target = dict(type="stdio", command={sys.executable!r}, args=["-c", {stubborn!r}, "{{}}"], tool="t")
 tool = Tool(name="t", input_schema={{}}, target=target)

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from toolcrib.backends.local.secrets import EnvironmentSecrets
 from toolcrib.catalog.target import SECRET_REFERENCE
-from toolcrib.sources.formats.mcp_config import (
+from toolcrib.formats.mcp_config import (
     is_client_config,
     missing_secrets,
     read_client_config,

@@ -3,8 +3,8 @@ import json
 import pytest
 
 from toolcrib.catalog.tool import Tool
-from toolcrib.targets.call import CallContext, ToolResult
 from toolcrib.targets.function import invoke
+from toolcrib.targets.result import CallContext, ToolResult
 
 
 class Function:

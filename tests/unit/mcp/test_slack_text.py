@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from toolcrib.slack import approvals
-from toolcrib.slack.text import from_slack, to_slack
+from toolcrib.delivery.slack import approvals
+from toolcrib.delivery.slack.text import from_slack, to_slack
 
 RUN = {"id": "run_1", "user": "UASKER"}
 

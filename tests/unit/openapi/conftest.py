@@ -2,7 +2,7 @@ import pytest
 
 from tests.unit.targets.conftest import clock, other, signer, stub, targets  # noqa: F401
 from toolcrib.catalog.arguments import checked_arguments
-from toolcrib.targets.call import CallContext
+from toolcrib.targets.result import CallContext
 
 from .documents import only_tool
 

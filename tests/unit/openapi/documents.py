@@ -3,8 +3,8 @@
 from tests.standin import check_tool
 from toolcrib.catalog.admit import admit
 from toolcrib.catalog.arguments import find_faults
-from toolcrib.sources.formats.openapi import convert
-from toolcrib.sources.report import Refusal
+from toolcrib.formats.openapi import convert
+from toolcrib.formats.refusal import Refusal
 
 STRING = {"type": "string"}
 

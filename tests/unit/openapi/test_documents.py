@@ -6,9 +6,9 @@ import pytest
 
 from toolcrib.catalog.target import BearerAuth, QueryAuth
 from toolcrib.errors import Invalid
-from toolcrib.sources.formats.openapi import convert
+from toolcrib.formats.openapi import convert
+from toolcrib.formats.refusal import Refusal
 from toolcrib.sources.listing import kind_of
-from toolcrib.sources.report import Refusal
 
 from .documents import STRING, body, document, fields, only_tool, parameter, ref, swagger, tools
 

@@ -5,8 +5,8 @@ import json
 
 import pytest
 
-from toolcrib.sources.formats.documents import read
-from toolcrib.sources.formats.openapi.schemas import MAX_SCHEMA_BYTES
+from toolcrib.formats.documents import read
+from toolcrib.formats.openapi.schemas import MAX_SCHEMA_BYTES
 
 from .documents import tools
 from .judge import example, faults, unreadable

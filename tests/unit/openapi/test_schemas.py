@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from toolcrib.errors import TooLarge
-from toolcrib.sources.formats.openapi import convert, references
-from toolcrib.sources.formats.openapi.schemas import MAX_SCHEMA_BYTES
+from toolcrib.formats.openapi import convert, references
+from toolcrib.formats.openapi.schemas import MAX_SCHEMA_BYTES
 
 from .documents import STRING, accepts, body, document, fields, only_tool, parameter, ref
 

@@ -4,8 +4,8 @@ import pytest
 
 from tests.unit.search.helpers import index, names
 from toolcrib.catalog.admit import admit
+from toolcrib.formats.documents import read
 from toolcrib.search.evaluation import read_queries, score
-from toolcrib.sources.formats.documents import read
 
 
 @pytest.mark.parametrize(

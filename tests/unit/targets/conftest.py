@@ -2,7 +2,7 @@ import pytest
 
 from toolcrib.backends.local.secrets import EnvironmentSecrets
 from toolcrib.catalog.tool import Tool
-from toolcrib.targets.call import CallContext
+from toolcrib.targets.result import CallContext
 from toolcrib.targets.targets import Targets
 
 from .stub import Stub

@@ -13,15 +13,15 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from starlette.types import Message, Receive, Scope, Send
 
 from toolcrib.access.caller import Caller
-from toolcrib.agent.run import Run
 from toolcrib.bootstrap import App
 from toolcrib.catalog.tool import SEARCH_TOOL, Json
 from toolcrib.errors import ToolcribError, Unavailable, explain
-from toolcrib.operations import calls
+from toolcrib.operations import direct_call
 from toolcrib.operations.runs import get_run
 from toolcrib.operations.search import SearchRequest, search
+from toolcrib.runs.models import Run
 from toolcrib.search.limits import Mode
-from toolcrib.targets.call import OUTCOME_UNKNOWN
+from toolcrib.targets.result import OUTCOME_UNKNOWN
 
 CALL_TOOL = "call_tool"
 # Every hit goes into the client's context, with its schema.
@@ -116,9 +116,9 @@ class Exchange(Response):
     def _call(self, request: _Call) -> types.CallToolResult:
         run_id = request.name
         if not _RUN_ID.fullmatch(run_id):
-            body = calls.CallRequest(input=request.arguments)
+            body = direct_call.CallRequest(input=request.arguments)
             try:
-                reply = calls.call_tool(self._app, self._caller, request.name, body)
+                reply = direct_call.call_tool(self._app, self._caller, request.name, body)
             except Unavailable as exc:  # The run may have been stored all the same.
                 raise Unavailable(f"{exc} {OUTCOME_UNKNOWN}") from exc
             if not (reply.run_id and reply.is_error):

@@ -12,12 +12,12 @@ from pydantic_core import from_json
 from starlette.concurrency import run_in_threadpool
 from starlette.convertors import PathConvertor, register_url_convertor
 
-from toolcrib.agent.run import Run
 from toolcrib.api.auth import authenticate
 from toolcrib.api.problems import MEDIA_TYPE, Problem
 from toolcrib.bootstrap import App
 from toolcrib.errors import Invalid
 from toolcrib.operations import Operation, all_operations
+from toolcrib.runs.models import Run
 
 _PROBLEM = {
     "description": "A problem",

@@ -7,9 +7,9 @@ import socket
 import uvicorn
 from anyio import to_thread
 
-from toolcrib.agent.journal import LEASE_S
 from toolcrib.api.app import create_api
 from toolcrib.bootstrap import LocalApp
+from toolcrib.runs.journal import LEASE_S
 
 _SWEEP_EVERY_S = 5
 # A request that waits for its run holds a thread.

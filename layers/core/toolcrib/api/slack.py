@@ -10,10 +10,11 @@ from urllib.parse import parse_qs
 from fastapi import APIRouter, Depends, Request
 
 from toolcrib.access.caller import Caller
-from toolcrib.agent.run import RunRequest
 from toolcrib.bootstrap import App
 from toolcrib.catalog.tool import Json
 from toolcrib.delivery.deliveries import SLACK
+from toolcrib.delivery.slack import approvals
+from toolcrib.delivery.slack.text import escape, from_slack
 from toolcrib.errors import (
     Conflict,
     Forbidden,
@@ -24,8 +25,7 @@ from toolcrib.errors import (
     Unauthenticated,
 )
 from toolcrib.operations import runs
-from toolcrib.slack import approvals
-from toolcrib.slack.text import escape, from_slack
+from toolcrib.runs.models import RunRequest
 
 logger = logging.getLogger(__name__)
 
@@ -85,7 +85,7 @@ class _Place:
     """Where a person wrote or pressed. What is said here is a courtesy, and is not retried."""
 
     def __init__(self, app: App, channel: str, thread_ts: str | None, user: str) -> None:
-        from toolcrib.slack.workspace import Workspace
+        from toolcrib.delivery.slack.workspace import Workspace
 
         self.workspace = Workspace(app.backend.own_secrets, app.settings.slack_api_url, _TIMEOUT_S)
         self.channel, self.thread_ts, self.user = channel, thread_ts, user

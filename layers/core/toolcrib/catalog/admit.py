@@ -5,8 +5,8 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from toolcrib.catalog.anthropic_tools import check_entry, entry_name, is_entry
 from toolcrib.catalog.arguments import find_faults
-from toolcrib.catalog.entries import check_entry, entry_name, is_entry
 from toolcrib.catalog.names import possible_names, prefix_of, tool_name
 from toolcrib.catalog.repair import rename, rename_keys, repair
 from toolcrib.catalog.schema import upgrade

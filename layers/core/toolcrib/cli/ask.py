@@ -12,8 +12,8 @@ import typer
 from toolcrib.cli.common import AsJson, note, plain, print_json, say
 
 if TYPE_CHECKING:
-    from toolcrib.agent.events import Event
-    from toolcrib.agent.run import Pending, Run
+    from toolcrib.runs.events import Event
+    from toolcrib.runs.models import Pending, Run
 
 commands = typer.Typer()
 
@@ -77,7 +77,7 @@ def show_pending(run: Run) -> None:
 
 def report(run: Run, as_json: bool) -> None:
     """Print how a run stands, and exit with the status that says the same."""
-    from toolcrib.agent.conversation import text_of
+    from toolcrib.runs.conversation import text_of
 
     if as_json:
         print_json(run)

@@ -8,15 +8,15 @@ import anthropic
 import typer
 from pydantic_core import to_json
 
-from toolcrib.agent.claude import Answer, ask, check_model
-from toolcrib.agent.conversation import BYTES_PER_TOKEN, found_by_server
-from toolcrib.agent.discovery import MAX_DEFERRED_TOOLS
 from toolcrib.catalog.tool import Json
+from toolcrib.claude.stream import Answer, ask, check_model
 from toolcrib.cli.common import note
 from toolcrib.client.connection import Connection
 from toolcrib.client.requests import pages
 from toolcrib.errors import Invalid, Unavailable
 from toolcrib.operations.tools import list_tools
+from toolcrib.runs.conversation import BYTES_PER_TOKEN, found_by_server
+from toolcrib.runs.discovery import MAX_DEFERRED_TOOLS
 from toolcrib.search.evaluation import DEPTH, Labelled, Ranker
 from toolcrib.settings import read_settings
 

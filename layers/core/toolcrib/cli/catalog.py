@@ -63,9 +63,9 @@ def export(
     as_json: Annotated[bool, typer.Option("--json", help="An export is always JSON.")] = False,
 ) -> None:
     """Write the tools, sources and settings to a file that `import` restores."""
+    from toolcrib.formats.documents import fits
     from toolcrib.operations.sources import export_tools, get_source
     from toolcrib.sources.exports import Export
-    from toolcrib.sources.formats.documents import fits
 
     with connection() as c:
         found = [c.send(get_source, source)] if source else sources.all_sources(c)
@@ -150,7 +150,7 @@ def set_(
 ) -> None:
     """Override a tool's settings, through syncs and imports."""
     from toolcrib.operations.tools import set_tool
-    from toolcrib.sources.records import ToolSettings
+    from toolcrib.sources.stored_tool import ToolSettings
 
     stated: dict[str, Any] = dict.fromkeys(reset or ())
     for key in ToolSettings.model_fields:

@@ -27,14 +27,14 @@ def enrich(
 
     import anthropic
 
-    from toolcrib.agent.claude import Answer, Failure, ask
+    from toolcrib.claude.stream import Answer, Failure, ask
     from toolcrib.cli.search import wait_for_index
     from toolcrib.errors import Invalid, NotFound, Unavailable
     from toolcrib.operations.search import index_status
     from toolcrib.operations.tools import list_tools, set_tool
     from toolcrib.search import hints
     from toolcrib.settings import read_settings
-    from toolcrib.sources.records import ToolSettings
+    from toolcrib.sources.stored_tool import ToolSettings
 
     model = model or read_settings().model
     stop, done, failure = threading.Event(), 0, None

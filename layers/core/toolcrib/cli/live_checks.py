@@ -9,15 +9,15 @@ from contextlib import closing
 from tempfile import TemporaryDirectory
 
 from toolcrib.access.caller import LOCAL
-from toolcrib.agent import claude
-from toolcrib.agent.prompt import request_for
-from toolcrib.agent.run import Run
 from toolcrib.bootstrap import LocalApp
 from toolcrib.catalog.tool import Json
+from toolcrib.claude import stream
 from toolcrib.client import Client
 from toolcrib.client.connection import Local
 from toolcrib.operations.checks import Check
 from toolcrib.operations.tools import Definitions, put_tools
+from toolcrib.runs.conversation import request_for
+from toolcrib.runs.models import Run
 from toolcrib.settings import read_settings
 
 # Past the size below which the current models cache nothing.
@@ -105,9 +105,9 @@ def _changed_past(client: Client) -> Check:
     request = request_for(thread.conversation, 256)
     request["system"] = "Another prompt."
     request["messages"].append({"role": "user", "content": "Say OK."})
-    outcome = claude.ask(app.claude_client, request, threading.Event())
+    outcome = stream.ask(app.claude_client, request, threading.Event())
     problem = None
-    if isinstance(outcome, claude.Failure) and outcome.kind != "outgrown":
+    if isinstance(outcome, stream.Failure) and outcome.kind != "outgrown":
         problem = outcome.cause
     return _check("a refusal of a changed past is recognised", problem)
 

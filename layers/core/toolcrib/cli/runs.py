@@ -25,8 +25,8 @@ def call(
     as_json: AsJson = False,
 ) -> None:
     """Call one tool, with no model."""
-    from toolcrib.agent.conversation import text_of
     from toolcrib.client import Client
+    from toolcrib.runs.conversation import text_of
 
     try:
         parsed = json.loads(arguments)

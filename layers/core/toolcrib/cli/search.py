@@ -56,8 +56,8 @@ def evaluate(
     as_json: AsJson = False,
 ) -> None:
     """Score search on your own labelled queries."""
+    from toolcrib.formats.documents import read
     from toolcrib.search.evaluation import read_queries
-    from toolcrib.sources.formats.documents import read
 
     labelled = read_queries(read(queries))
     with connection() as c:

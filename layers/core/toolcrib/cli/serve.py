@@ -26,9 +26,9 @@ def serve(
 
     from aws_lambda_powertools.logging.formatter import LambdaPowertoolsFormatter
 
-    from toolcrib.agent.claude import check_model
     from toolcrib.api.server import Server
     from toolcrib.bootstrap import LocalApp
+    from toolcrib.claude.stream import check_model
     from toolcrib.errors import Invalid
     from toolcrib.settings import read_settings
 

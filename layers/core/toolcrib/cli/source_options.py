@@ -58,7 +58,7 @@ def settings_in(options: dict[str, Any]) -> dict[str, Any]:
 
 def _auth_in(options: dict[str, Any]) -> dict[str, Any]:
     from toolcrib.errors import Invalid
-    from toolcrib.sources.formats.mcp_tokens import holds_a_token
+    from toolcrib.formats.mcp_tokens import holds_a_token
 
     keys = ("bearer", "header_key", "query_key", "basic", "auth")
     given = [(key, options[key]) for key in keys if options[key] is not None]

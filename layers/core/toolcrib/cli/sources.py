@@ -79,8 +79,9 @@ def sync(
 ) -> None:
     """Read sources again, and show what changed."""
     from toolcrib.errors import ToolcribError
+    from toolcrib.formats.refusal import Refusal
     from toolcrib.operations.sources import SyncRequest, sync_source
-    from toolcrib.sources.report import Refusal, Report
+    from toolcrib.sources.report import Report
 
     report = Report(dry_run=dry_run)
     body = SyncRequest(dry_run=dry_run, loosen=loosen, background=background)

@@ -6,8 +6,6 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
-from toolcrib.agent.events import Event
-from toolcrib.agent.run import Run, RunRequest
 from toolcrib.catalog.tool import Json, Tool
 from toolcrib.client.connection import connect
 from toolcrib.client.following import Approver, Follower, OnEvent
@@ -15,13 +13,15 @@ from toolcrib.client.functions import Function, by_name, definition_of
 from toolcrib.client.indexing import follow_index
 from toolcrib.client.requests import checked, pages
 from toolcrib.errors import Invalid, NotFound, RateLimited, Unavailable
-from toolcrib.operations import calls, runs, search
+from toolcrib.operations import direct_call, runs, search
 from toolcrib.operations import tools as catalog
+from toolcrib.runs.events import Event
+from toolcrib.runs.models import Run, RunRequest
 from toolcrib.search.limits import Mode
 from toolcrib.settings import read_settings
 from toolcrib.sources.report import Report
 from toolcrib.sources.source import SourceSettings, check_name
-from toolcrib.targets.call import ToolResult
+from toolcrib.targets.result import ToolResult
 
 if TYPE_CHECKING:
     from toolcrib.client.loop import Loop
@@ -54,17 +54,17 @@ class Client:
         user: str | None = None,
         idempotency_key: str | None = None,
         approve: Approver | None = None,
-    ) -> calls.CallReply:
+    ) -> direct_call.CallReply:
         """Call one tool. If it is left to wait for approval, the reply is an error result."""
         if idempotency_key and not re.fullmatch("[!-~]{1,256}", idempotency_key):
             raise Invalid("An idempotency key has at most 256 ASCII characters, and no spaces.")
-        request = checked(calls.CallRequest, input={} if input is None else input, user=user)
-        reply = self.connection.send(calls.call_tool, name, request, idempotency_key)
+        request = checked(direct_call.CallRequest, input={} if input is None else input, user=user)
+        reply = self.connection.send(direct_call.call_tool, name, request, idempotency_key)
         if reply.run_id and reply.is_error:  # Its run may not have ended yet.
             run = self.wait(reply.run_id, approve=approve)
             if run.ended:
                 result = run.result or ToolResult.error(f"The run {run.id} ended. {run.error}")
-                return calls.CallReply(**dict(result), run_id=run.id)
+                return direct_call.CallReply(**dict(result), run_id=run.id)
         return reply
 
     def loop(

@@ -5,15 +5,15 @@ from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from functools import partial
 
-from toolcrib.agent.events import Event
-from toolcrib.agent.results import MAX_DIRECT_BYTES, fit
-from toolcrib.agent.run import Pending, Run
 from toolcrib.client.connection import Connection
 from toolcrib.client.functions import Runnable, run_function
 from toolcrib.client.threads import call_back, in_parallel, stop_if_cancelled
 from toolcrib.errors import Conflict, Invalid, NotFound
 from toolcrib.operations import claims, runs, tools
-from toolcrib.targets.call import ToolResult
+from toolcrib.runs.events import Event
+from toolcrib.runs.models import Pending, Run
+from toolcrib.runs.results import MAX_DIRECT_BYTES, fit
+from toolcrib.targets.result import ToolResult
 
 OnEvent = Callable[[Event], object]
 Approver = Callable[[Pending], bool | Awaitable[bool]]

@@ -10,7 +10,7 @@ from pydantic_core import to_jsonable_python
 from toolcrib.catalog.tool import Json
 from toolcrib.client.threads import call_back
 from toolcrib.operations.runs import CallerResult
-from toolcrib.targets.call import ToolResult
+from toolcrib.targets.result import ToolResult
 
 _log = logging.getLogger(__name__)
 

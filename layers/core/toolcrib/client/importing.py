@@ -14,13 +14,14 @@ from toolcrib.client.batches import prune_requests, with_progress
 from toolcrib.client.connection import Connection, Local
 from toolcrib.client.requests import pages
 from toolcrib.errors import Invalid, NotFound, ToolcribError, Unavailable
+from toolcrib.formats import documents, mcp_config
+from toolcrib.formats.definitions import definitions_in
+from toolcrib.formats.refusal import Refusal
 from toolcrib.operations import sources as ops
 from toolcrib.operations.tools import Definitions, put_tools
 from toolcrib.sources.exports import Export, is_export, read_export
-from toolcrib.sources.formats import documents, mcp_config
-from toolcrib.sources.formats.definitions import definitions_in
 from toolcrib.sources.listing import kind_of, list_document
-from toolcrib.sources.report import Refusal, Report
+from toolcrib.sources.report import Report
 from toolcrib.sources.source import (
     Source,
     SourceSettings,

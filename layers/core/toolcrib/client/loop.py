@@ -7,19 +7,19 @@ from copy import deepcopy
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from toolcrib.agent.conversation import found_by_server
-from toolcrib.agent.prompt import READ_RESULT
-from toolcrib.agent.results import MAX_RESULT_BYTES, LongResults
-from toolcrib.agent.run import Pending
 from toolcrib.catalog.arguments import checked_arguments
 from toolcrib.catalog.tool import READ_RESULT_TOOL, SEARCH_TOOL, Json
+from toolcrib.claude.prompt import READ_RESULT
 from toolcrib.client.following import Approver
 from toolcrib.client.functions import Function, by_name, run_function
 from toolcrib.client.loop_state import State
 from toolcrib.client.threads import call_back, in_parallel
 from toolcrib.errors import Forbidden, Invalid, NotFound, TooLarge
 from toolcrib.operations.loop import LoopSearch, loop_search
-from toolcrib.targets.call import ToolResult
+from toolcrib.runs.conversation import found_by_server
+from toolcrib.runs.models import Pending
+from toolcrib.runs.results import MAX_RESULT_BYTES, LongResults
+from toolcrib.targets.result import ToolResult
 
 if TYPE_CHECKING:
     import anthropic

@@ -6,7 +6,7 @@ from typing import Literal
 
 from pydantic import BaseModel, ValidationError
 
-from toolcrib.catalog.entries import entry_name
+from toolcrib.catalog.anthropic_tools import entry_name
 from toolcrib.catalog.tool import READ_RESULT_TOOL, SEARCH_TOOL, Json
 from toolcrib.client.connection import Connection
 from toolcrib.client.functions import Function, definition_of

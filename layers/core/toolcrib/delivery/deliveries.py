@@ -23,7 +23,7 @@ from toolcrib.ports import Backend, Delete, Put, Task, Write
 from toolcrib.settings import Settings
 
 if TYPE_CHECKING:
-    from toolcrib.agent.run import Run
+    from toolcrib.runs.models import Run
 
 SLACK = "@slack"
 EVENTS = "@events"
@@ -154,7 +154,7 @@ class Deliveries:
 
     def _reply(self, delivery: Delivery, run: Run) -> None:
         if delivery.destination == SLACK:
-            from toolcrib.slack.replies import SlackReplies
+            from toolcrib.delivery.slack.replies import SlackReplies
 
             slack = SlackReplies(self._backend, self._settings, self._clock)
             slack.deliver(run.model_dump(mode="json"), delivery.id)

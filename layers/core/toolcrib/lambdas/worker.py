@@ -15,13 +15,13 @@ from aws_lambda_powertools.utilities.data_classes.sqs_event import SQSRecord
 from pydantic import ValidationError
 
 from toolcrib.access.caller import LOCAL, QUEUE_CALLER, Caller
-from toolcrib.agent.run import RunRequest
 from toolcrib.backends.aws.cloud import MAX_MESSAGE_BYTES
 from toolcrib.backends.aws.queue import send
 from toolcrib.errors import Conflict, Invalid, RateLimited, explain
 from toolcrib.lambdas.app import AwsApp
 from toolcrib.operations.keys import KeyRequest, create_key
 from toolcrib.ports import Task
+from toolcrib.runs.models import RunRequest
 
 # For saving the last step and queueing what is left.
 _MARGIN_S = 20

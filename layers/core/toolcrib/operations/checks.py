@@ -6,9 +6,9 @@ from typing import Literal
 from pydantic import BaseModel
 
 from toolcrib.access.caller import Caller
-from toolcrib.agent.claude import check_model
 from toolcrib.bootstrap import App
 from toolcrib.catalog.target import SECRET_REFERENCE
+from toolcrib.claude.stream import check_model
 from toolcrib.errors import ToolcribError
 from toolcrib.operations import operation
 

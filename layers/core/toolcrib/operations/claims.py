@@ -5,11 +5,11 @@ from contextlib import suppress
 from pydantic import BaseModel, ConfigDict
 
 from toolcrib.access.caller import Caller
-from toolcrib.agent.run import Label
 from toolcrib.bootstrap import App
 from toolcrib.errors import Conflict
 from toolcrib.operations import operation
 from toolcrib.ports import ABSENT, Put
+from toolcrib.runs.models import Label
 
 
 class ClaimRequest(BaseModel):

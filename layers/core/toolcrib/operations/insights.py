@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from pydantic import BaseModel, ConfigDict
 
 from toolcrib.access.caller import Caller
-from toolcrib.agent.records import Record
-from toolcrib.agent.thread import Searched
 from toolcrib.bootstrap import App
 from toolcrib.catalog.tool import READ_RESULT_TOOL
 from toolcrib.operations import operation
+from toolcrib.runs.summaries import RunSummary
+from toolcrib.runs.thread import Searched
 
 MAX_RUNS = 500
 MAX_ROWS = 50
@@ -90,17 +90,17 @@ def get_insights(app: App, caller: Caller) -> Insights:
     )
 
 
-def _latest(app: App) -> Iterator[Record]:
+def _latest(app: App) -> Iterator[RunSummary]:
     cursor, deadline = None, app.clock() + _READ_S
     for _ in range(MAX_RUNS // _RUNS_A_READ):
-        page = app.journal.records.latest(None, cursor, _RUNS_A_READ)
+        page = app.journal.summaries.latest(None, cursor, _RUNS_A_READ)
         yield from (record for _, record in page)
         if not page or app.clock() > deadline:
             return
         cursor = page[-1][0]
 
 
-def _misses(record: Record) -> dict[tuple[str, bool], Searched]:
+def _misses(record: RunSummary) -> dict[tuple[str, bool], Searched]:
     """A prefetch is toolcrib's guess, and a run that has not completed may have meant to call."""
     helpful = {*record.called, READ_RESULT_TOOL}
     completed = record.run.status == "completed"

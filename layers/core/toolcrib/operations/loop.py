@@ -3,11 +3,11 @@
 from pydantic import BaseModel, ConfigDict, Field
 
 from toolcrib.access.caller import Caller
-from toolcrib.agent.conversation import Call, Conversation
-from toolcrib.agent.prompt import system_prompt
 from toolcrib.bootstrap import App
 from toolcrib.catalog.tool import SEARCH_TOOL, Json
+from toolcrib.claude.prompt import system_prompt
 from toolcrib.operations import operation
+from toolcrib.runs.conversation import Call, Conversation
 
 
 class Opening(BaseModel):

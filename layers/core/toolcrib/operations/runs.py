@@ -10,16 +10,16 @@ from pydantic import BaseModel, ConfigDict, Field
 from pydantic_core import to_json
 
 from toolcrib.access.caller import Caller
-from toolcrib.agent.entries import Decided
-from toolcrib.agent.events import Event, events_of
-from toolcrib.agent.run import INLINE_CALL_S, MAX_WAIT_S, Label, Run, RunRequest
 from toolcrib.bootstrap import App
 from toolcrib.catalog.tool import Json
 from toolcrib.errors import Invalid, Unavailable
 from toolcrib.operations import MAX_PAGE_BYTES, operation, position
 from toolcrib.ports import Task
-from toolcrib.targets.call import ToolResult
+from toolcrib.runs.entries import Decided
+from toolcrib.runs.events import Event, events_of
+from toolcrib.runs.models import INLINE_CALL_S, MAX_WAIT_S, Label, Run, RunRequest
 from toolcrib.targets.content import media_block, text_block
+from toolcrib.targets.result import ToolResult
 
 _RUNS_A_PAGE = 50
 
@@ -83,7 +83,7 @@ def list_runs(
     app: App, caller: Caller, status: Literal["waiting"] | None = None, cursor: str | None = None
 ) -> RunList:
     """List every caller's runs, newest first."""
-    listed = app.journal.records.latest(status, cursor or None, _RUNS_A_PAGE)
+    listed = app.journal.summaries.latest(status, cursor or None, _RUNS_A_PAGE)
     sizes = accumulate(len(record.run.model_dump_json().encode()) for _, record in listed)
     page = listed[: max(sum(size <= MAX_PAGE_BYTES for size in sizes), 1)]
     more = len(page) < len(listed) or len(listed) == _RUNS_A_PAGE
@@ -138,7 +138,7 @@ def settle(app: App, caller: Caller, run: Run, wait_s: float) -> Run:
     if run.settled:
         return run
     until = time.monotonic() + wait_s
-    changed = app.journal.records.watch(run.id)
+    changed = app.journal.summaries.watch(run.id)
     # The run is safe under its alarm. An error now would only make the caller send it again.
     with suppress(Unavailable):
         if app.works_inline and wait_s >= INLINE_CALL_S:
@@ -149,7 +149,7 @@ def settle(app: App, caller: Caller, run: Run, wait_s: float) -> Run:
         while wait_s and not run.settled:
             # Another process may be at work, and that sets no event here.
             if changed.wait(max(min(pause_s, until - time.monotonic()), 0)):
-                changed = app.journal.records.watch(run.id)
+                changed = app.journal.summaries.watch(run.id)
             run = app.runs.record(caller, run.id).run
             pause_s = min(pause_s * 1.5, 0.5)
             if time.monotonic() >= until:

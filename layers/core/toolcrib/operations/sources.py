@@ -7,12 +7,13 @@ from pydantic import BaseModel, ConfigDict, Field
 from toolcrib.access.caller import Caller
 from toolcrib.bootstrap import App
 from toolcrib.errors import Invalid
+from toolcrib.formats.refusal import Refusal
 from toolcrib.operations import operation
 from toolcrib.operations.tools import MAX_TOOLS, after, page
-from toolcrib.sources.records import Record
 from toolcrib.sources.registry import Registry
-from toolcrib.sources.report import Refusal, Report
+from toolcrib.sources.report import Report
 from toolcrib.sources.source import Kind, Source, SourceSettings, check_name
+from toolcrib.sources.stored_tool import StoredTool
 
 _BOUND = r"^[A-Za-z0-9_-]{0,64}$"
 
@@ -64,7 +65,7 @@ class PruneRequest(_Step):
 
 class RestoreRequest(_Request):
     sources: list[Source] = Field([], max_length=MAX_TOOLS)
-    tools: list[Record] = Field([], max_length=MAX_TOOLS)
+    tools: list[StoredTool] = Field([], max_length=MAX_TOOLS)
 
 
 class SourcePage(BaseModel):
@@ -73,7 +74,7 @@ class SourcePage(BaseModel):
 
 
 class ExportPage(BaseModel):
-    tools: list[Record]
+    tools: list[StoredTool]
     next_cursor: str | None = None
 
 

@@ -3,10 +3,10 @@
 from pydantic import BaseModel
 
 from toolcrib.access.caller import Caller
-from toolcrib.agent.thread import Thread
 from toolcrib.bootstrap import App
 from toolcrib.errors import NotFound
 from toolcrib.operations import MAX_PAGE_BYTES, operation, position
+from toolcrib.runs.thread import Thread
 
 _THREADS_A_PAGE = 200
 

@@ -12,9 +12,9 @@ from toolcrib.catalog.names import prefix_of
 from toolcrib.catalog.tool import Json, Tool
 from toolcrib.errors import Invalid, NotFound
 from toolcrib.operations import MAX_PAGE_BYTES, operation
-from toolcrib.sources.records import ToolSettings
 from toolcrib.sources.report import Report
 from toolcrib.sources.source import check_name
+from toolcrib.sources.stored_tool import ToolSettings
 
 if TYPE_CHECKING:
     from toolcrib.sources.edits import Edits
@@ -98,7 +98,7 @@ def get_tool(app: App, caller: Caller, name: str) -> Tool:
 @operation("PUT", "/v1/tools/{name}", "admin")
 def put_tool(app: App, caller: Caller, name: str, body: Definition) -> Tool:
     """Create or replace a tool. Changes to a source's tool outlast its syncs."""
-    from toolcrib.sources.formats.definitions import from_any
+    from toolcrib.formats.definitions import from_any
 
     return _edits(app, caller).put(name, from_any(body.root))
 

@@ -13,13 +13,19 @@ from toolcrib.catalog.names import possible_names, prefix_of, spare_name, tool_n
 from toolcrib.catalog.schema import upgrade
 from toolcrib.catalog.tool import Json, Tool
 from toolcrib.errors import Forbidden, Invalid
+from toolcrib.formats.refusal import Refusal
 from toolcrib.ports import Store
 from toolcrib.sources import guards
 from toolcrib.sources.listing import Listing, name_of
 from toolcrib.sources.plan import Plan, differences
-from toolcrib.sources.records import Record, get_records, main_origin, origin_in, records_after
-from toolcrib.sources.report import Refusal
 from toolcrib.sources.source import SHAPING, Source
+from toolcrib.sources.stored_tool import (
+    StoredTool,
+    get_records,
+    main_origin,
+    origin_in,
+    records_after,
+)
 
 
 class Batch:
@@ -40,7 +46,7 @@ class Batch:
         self.source = source
         self._source_name = source.name if source else None
         self._plan = Plan({})
-        self._records: dict[str, Record] = {}
+        self._records: dict[str, StoredTool] = {}
         self._asked: set[str] = set()
         self._taken: set[str] = set()
         self._notes: dict[str, None] = {}
@@ -143,7 +149,7 @@ class Batch:
         earlier = found if found and found.source == tool.source else None
         if self._sync and earlier and earlier.state == "deleted":
             return
-        record = Record(
+        record = StoredTool(
             definition=tool.model_dump(mode="json", exclude_unset=True),
             overrides=self._overrides(tool, earlier),
             digest=self._digest(raw) if self.source else "",
@@ -157,14 +163,16 @@ class Batch:
         self._plan.set(tool)
         self._plan.report_stored(record, self.source)
 
-    def _overrides(self, tool: Tool, earlier: Record | None) -> Json:
+    def _overrides(self, tool: Tool, earlier: StoredTool | None) -> Json:
         if earlier is None or self.source:
             return earlier.overrides if earlier else {}
         # A file without a source is an admin's word too, so what it has changed is the later word.
         edited = tool.model_fields_set & {*differences(earlier.but(overrides={}).tool(None), tool)}
         return {key: value for key, value in earlier.overrides.items() if key not in edited}
 
-    def _guarded(self, record: Record, earlier: Record | None, source: Source) -> Record:
+    def _guarded(
+        self, record: StoredTool, earlier: StoredTool | None, source: Source
+    ) -> StoredTool:
         if self._sync and (reach := guards.reach_of(record.definition)) not in self._reach:
             raise Invalid(
                 f"Its calls would go to {reach}, which is new, and a sync never chooses that. "
@@ -183,7 +191,7 @@ class Batch:
         assert self.source
         return guards.reach_before(self.source, self._records.values())
 
-    def _check_origin(self, definition: Json, earlier: Record | None) -> None:
+    def _check_origin(self, definition: Json, earlier: StoredTool | None) -> None:
         if not self.source or not self.source.auth:
             return
         new, pinned = origin_in(definition), self.source.origin

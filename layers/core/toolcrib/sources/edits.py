@@ -11,10 +11,10 @@ from toolcrib.sources import guards
 from toolcrib.sources.batch import Batch
 from toolcrib.sources.listing import Listing, name_of
 from toolcrib.sources.plan import Plan, differences, retrying
-from toolcrib.sources.records import SCHEMA_FIELDS, Record, ToolSettings, get_records
 from toolcrib.sources.registry import Registry
 from toolcrib.sources.report import Report
 from toolcrib.sources.source import Source
+from toolcrib.sources.stored_tool import SCHEMA_FIELDS, StoredTool, ToolSettings, get_records
 
 
 class Edits:
@@ -101,15 +101,15 @@ class Edits:
             record = record.but(overrides=overrides)
         return self._save(stored, record, source)
 
-    def _layers(self, name: str) -> tuple[Tool, Record, Source | None]:
+    def _layers(self, name: str) -> tuple[Tool, StoredTool, Source | None]:
         self._catalog.get(name, self._caller)
         # The record is read before the tool, so that its version guards both.
         record = get_records(self._store, [name]).get(name)
         tool = self._catalog.get(name, self._caller)
         source = Registry(self._store).find(tool.source) if tool.source else None
-        return tool, record or Record.of(tool), source
+        return tool, record or StoredTool.of(tool), source
 
-    def _save(self, stored: Tool, record: Record, source: Source | None) -> Tool:
+    def _save(self, stored: Tool, record: StoredTool, source: Source | None) -> Tool:
         plan = Plan({stored.name: stored}, records={record.name: record.put()})
         plan.set(tool := record.tool(source))
         guards.check_tool(self._caller, tool, stored)

@@ -14,14 +14,15 @@ from toolcrib.catalog.catalog import Catalog
 from toolcrib.catalog.names import is_tool_name, prefix_of
 from toolcrib.catalog.tool import Json, Tool
 from toolcrib.errors import Forbidden, Invalid, explain
+from toolcrib.formats.documents import is_url
+from toolcrib.formats.refusal import Refusal
 from toolcrib.ports import Store
 from toolcrib.sources import guards
-from toolcrib.sources.formats.documents import is_url
 from toolcrib.sources.plan import Plan, retrying
-from toolcrib.sources.records import SCHEMA_FIELDS, Record, get_records, records_after
-from toolcrib.sources.report import Refusal, Report
+from toolcrib.sources.report import Report
 from toolcrib.sources.source import STATUS, Source
 from toolcrib.sources.sources import Sources
+from toolcrib.sources.stored_tool import SCHEMA_FIELDS, StoredTool, get_records, records_after
 
 FORMAT = "toolcrib-catalog"
 VERSION = 1
@@ -29,7 +30,7 @@ VERSION = 1
 
 class Export(BaseModel):
     sources: list[Source]
-    tools: list[Record]
+    tools: list[StoredTool]
 
     def as_file(self) -> bytes:
         """One line for each source and tool, so that two exports can be compared."""
@@ -56,20 +57,25 @@ def is_export(document: Any) -> bool:
     return True
 
 
-def export(catalog: Catalog, store: Store, after: str, source: str | None) -> Iterator[Record]:
+def export(catalog: Catalog, store: Store, after: str, source: str | None) -> Iterator[StoredTool]:
     """Yield a record for each tool, in the order of their names."""
     prefix = prefix_of(source)
-    both: Iterator[Record | Tool] = merge(
+    both: Iterator[StoredTool | Tool] = merge(
         records_after(store, after, prefix), catalog.scan(after, prefix), key=lambda x: x.name
     )
     for _, same in groupby(both, key=lambda each: each.name):
         first = next(same)
         if source in (None, first.source):
-            yield first.but(digest="") if isinstance(first, Record) else Record.of(first)
+            yield first.but(digest="") if isinstance(first, StoredTool) else StoredTool.of(first)
 
 
 def restore(
-    sources: Sources, caller: Caller, given: list[Source], records: list[Record], *, dry_run: bool
+    sources: Sources,
+    caller: Caller,
+    given: list[Source],
+    records: list[StoredTool],
+    *,
+    dry_run: bool,
 ) -> Report:
     """Restore part of an export: some tools, and the sources that they belong to."""
     report, restored = Report(dry_run=dry_run), {}
@@ -113,7 +119,7 @@ def _plan(
     store: Store,
     caller: Caller,
     sources: dict[str, Source],
-    records: list[Record],
+    records: list[StoredTool],
 ) -> Plan:
     """An export is a file like any other, so everything in it is admitted again."""
     names = [name for r in records if is_tool_name(name := str(r.definition.get("name")))]
@@ -145,7 +151,7 @@ def _plan(
     return plan
 
 
-def _checked(record: Record, sources: dict[str, Source]) -> tuple[Record, Source | None]:
+def _checked(record: StoredTool, sources: dict[str, Source]) -> tuple[StoredTool, Source | None]:
     source = None if record.source is None else sources.get(str(record.source))
     if record.source is not None and source is None:
         raise Invalid("Its source was not restored.")
@@ -165,7 +171,7 @@ def _checked(record: Record, sources: dict[str, Source]) -> tuple[Record, Source
             key: overrides[key] for key in [*record.overrides, *stated] if key in overrides
         }
     definition = tool.model_dump(mode="json", exclude_unset=True)
-    return Record(definition=definition, overrides=overrides, state=record.state), source
+    return StoredTool(definition=definition, overrides=overrides, state=record.state), source
 
 
 def _admit(fields: Json, source: Source | None) -> Tool:

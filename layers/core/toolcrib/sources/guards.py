@@ -7,9 +7,9 @@ from toolcrib.access.caller import LOCAL, Caller
 from toolcrib.catalog.target import SECRET_REFERENCE, StdioServer, check_headers
 from toolcrib.catalog.tool import Json, Tool
 from toolcrib.errors import Forbidden, Invalid
-from toolcrib.sources.formats.documents import holds_login, is_url
-from toolcrib.sources.records import Record, origin_in
+from toolcrib.formats.documents import holds_login, is_url
 from toolcrib.sources.source import Source, origin_of
+from toolcrib.sources.stored_tool import StoredTool, origin_in
 
 _POLICY = ("read_only", "idempotent", "destructive", "requires_approval")
 _COMMANDS = (
@@ -73,7 +73,7 @@ def reach_of(definition: Json) -> str:
     return f"{place} with {json.dumps(credentials, sort_keys=True)}" if credentials else place
 
 
-def reach_before(source: Source, records: Iterable[Record]) -> set[str]:
+def reach_before(source: Source, records: Iterable[StoredTool]) -> set[str]:
     """Return all that an admin has let the source's tools reach."""
     known = [r.definition for r in records if r.source == source.name and r.state == "listed"]
     if source.server:
@@ -82,7 +82,7 @@ def reach_before(source: Source, records: Iterable[Record]) -> set[str]:
     return {reach_of({}), *base, *map(reach_of, known)}
 
 
-def held(record: Record, earlier: Record | None, source: Source) -> Record | None:
+def held(record: StoredTool, earlier: StoredTool | None, source: Source) -> StoredTool | None:
     """Return the record with its earlier policy, if its new definition would loosen approval."""
     if record.tool(source).requires_approval:
         return None

@@ -13,17 +13,17 @@ from typing import TYPE_CHECKING
 from toolcrib.access.caller import LOCAL, Caller
 from toolcrib.catalog.target import StdioServer
 from toolcrib.errors import Invalid, ToolcribError
+from toolcrib.formats import documents
+from toolcrib.formats.mcp import list_tools
 from toolcrib.ports import Backend, Task
 from toolcrib.sources import fence, guards
 from toolcrib.sources.batch import Batch
-from toolcrib.sources.formats import documents
-from toolcrib.sources.formats.mcp import list_tools
 from toolcrib.sources.listing import Listing, kind_of, list_document, select
 from toolcrib.sources.plan import retrying
-from toolcrib.sources.records import listed_records
 from toolcrib.sources.report import Report
 from toolcrib.sources.source import Kind, Source, SourceSettings, origin_of
 from toolcrib.sources.sources import Sources
+from toolcrib.sources.stored_tool import listed_records
 
 if TYPE_CHECKING:
     from toolcrib.targets.targets import Targets

@@ -5,15 +5,16 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from toolcrib.catalog.admit import storable
-from toolcrib.catalog.entries import entry_name, is_entry
+from toolcrib.catalog.anthropic_tools import entry_name, is_entry
 from toolcrib.catalog.names import is_tool_name
 from toolcrib.catalog.target import SECRET_REFERENCE
 from toolcrib.catalog.tool import Json
 from toolcrib.catalog.values import whole_text
 from toolcrib.errors import Invalid, TooLarge
-from toolcrib.sources.formats.definitions import definitions_in, from_any
-from toolcrib.sources.formats.documents import is_url
-from toolcrib.sources.report import Refusal, Report
+from toolcrib.formats.definitions import definitions_in, from_any
+from toolcrib.formats.documents import is_url
+from toolcrib.formats.refusal import Refusal
+from toolcrib.sources.report import Report
 from toolcrib.sources.source import Kind, SourceSettings
 
 # Twice the catalog that search is measured with.
@@ -47,7 +48,7 @@ def kind_of(document: Any) -> Kind:
 def list_document(document: Any, location: str | None, settings: SourceSettings) -> Listing:
     """`location` is the document's path or URL, if it has one."""
     if kind_of(document) == "openapi":
-        from toolcrib.sources.formats.openapi import convert, credentials_option
+        from toolcrib.formats.openapi import convert, credentials_option
 
         found = convert(
             document, location, settings.base_url, auth=settings.auth, selects=settings.selects

@@ -9,9 +9,9 @@ from toolcrib.catalog.names import prefix_of
 from toolcrib.catalog.tool import Tool
 from toolcrib.errors import Conflict
 from toolcrib.ports import Write
-from toolcrib.sources.records import Record
 from toolcrib.sources.report import Report
 from toolcrib.sources.source import Source
+from toolcrib.sources.stored_tool import StoredTool
 
 T = TypeVar("T")
 _ATTEMPTS = 5
@@ -44,19 +44,19 @@ class Plan:
             return
         self.tools[tool.name] = tool
 
-    def rebuild(self, record: Record, source: Source) -> None:
+    def rebuild(self, record: StoredTool, source: Source) -> None:
         """Bring a stored tool in line with its source's settings."""
         self.set(record.tool(source))
         if record.name in self.tools:
             self.records[record.name] = record.put()
 
-    def report_stored(self, record: Record, source: Source | None) -> None:
+    def report_stored(self, record: StoredTool, source: Source | None) -> None:
         self.report.stored.append(record.name)
         self.report.without_approval += record.runs_unasked(source)
         if record.name != prefix_of(record.source) + record.own_name:
             self.report.renamed[record.name] = record.own_name
 
-    def keep(self, record: Record, earlier: Record | None) -> None:
+    def keep(self, record: StoredTool, earlier: StoredTool | None) -> None:
         if earlier is None or earlier.model_dump_json() != record.model_dump_json():
             self.records[record.name] = record.put_over(earlier)
 

@@ -9,10 +9,10 @@ from toolcrib.catalog.names import prefix_of
 from toolcrib.ports import Store
 from toolcrib.sources import guards
 from toolcrib.sources.plan import Plan, retrying
-from toolcrib.sources.records import listed_records, main_origin, scan_records
 from toolcrib.sources.registry import Registry
 from toolcrib.sources.report import Report
 from toolcrib.sources.source import Source, SourceSettings
+from toolcrib.sources.stored_tool import listed_records, main_origin, scan_records
 
 
 class Sources:

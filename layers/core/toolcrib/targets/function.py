@@ -5,7 +5,7 @@ import json
 from toolcrib.catalog.target import LambdaTarget
 from toolcrib.catalog.tool import Json, Tool
 from toolcrib.ports import Cloud
-from toolcrib.targets.call import CallContext, ToolResult, doubt
+from toolcrib.targets.result import CallContext, ToolResult, doubt
 
 
 def invoke(

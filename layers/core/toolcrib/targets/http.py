@@ -7,11 +7,11 @@ import httpx2
 from toolcrib.catalog.tool import Tool
 from toolcrib.errors import ToolcribError
 from toolcrib.targets import styles
-from toolcrib.targets.call import ToolResult, doubt, timed_out, turned_away
 from toolcrib.targets.content import media_block
 from toolcrib.targets.credentials import Authorize
 from toolcrib.targets.download import MAX_DOWNLOAD_BYTES, Download, download
 from toolcrib.targets.redaction import Redactor
+from toolcrib.targets.result import ToolResult, doubt, timed_out, turned_away
 
 MAX_REDIRECTS = 5
 # A download may stop in the middle of a secret, where it is not recognised. None is this long.

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from toolcrib.catalog.tool import Json
-from toolcrib.targets.call import ToolResult
+from toolcrib.targets.result import ToolResult
 
 REDACTED = "[redacted]"
 # Anything shorter guards nothing, and would be found all over ordinary text.

@@ -11,7 +11,7 @@ from toolcrib.catalog.tool import Json, Tool
 from toolcrib.errors import Invalid
 from toolcrib.targets import styles
 from toolcrib.targets.bodies import encode_body
-from toolcrib.targets.call import USER_HEADER, CallContext
+from toolcrib.targets.result import USER_HEADER, CallContext
 
 # These route or frame a request, or say who makes it, so no argument may set them.
 RESERVED_HEADERS = frozenset(

@@ -25,11 +25,11 @@ from toolcrib.catalog.tool import Json, Tool
 from toolcrib.errors import Invalid, ToolcribError
 from toolcrib.ports import Cloud, Secrets
 from toolcrib.targets import function, http
-from toolcrib.targets.call import CallContext, ToolResult, doubt, left_s, timed_out
 from toolcrib.targets.credentials import Credentials
 from toolcrib.targets.download import new_client
 from toolcrib.targets.redaction import Redactor
 from toolcrib.targets.request import build_request
+from toolcrib.targets.result import CallContext, ToolResult, doubt, left_s, timed_out
 
 if TYPE_CHECKING:
     from toolcrib.targets.mcp import McpClients

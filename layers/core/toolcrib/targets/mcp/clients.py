@@ -20,10 +20,10 @@ from pydantic import ValidationError
 from toolcrib.catalog.target import Auth, McpServer, McpTarget, StdioServer, StdioTarget
 from toolcrib.catalog.tool import Json, Tool
 from toolcrib.errors import Unavailable
-from toolcrib.targets.call import OUTCOME_UNKNOWN, CallContext, ToolResult, doubt, timed_out
 from toolcrib.targets.mcp.results import to_result
 from toolcrib.targets.mcp.session import START_TIMEOUT_S, Session, cause_of
 from toolcrib.targets.mcp.transports import NOT_RUN, Server, with_secrets
+from toolcrib.targets.result import OUTCOME_UNKNOWN, CallContext, ToolResult, doubt, timed_out
 
 T = TypeVar("T")
 _Owner = tuple[str, str | None]

@@ -4,8 +4,8 @@ import base64
 import json
 
 from toolcrib.catalog.tool import Json
-from toolcrib.targets.call import ToolResult
 from toolcrib.targets.content import media_block, text_block
+from toolcrib.targets.result import ToolResult
 
 # Room for a few screenshots, and half of what one request to Claude may hold.
 MAX_REPLY_BYTES = 16_000_000

@@ -17,9 +17,9 @@ from pydantic import ValidationError
 from toolcrib.catalog.target import McpServer
 from toolcrib.catalog.tool import Json
 from toolcrib.errors import TooLarge, Unavailable, explain
-from toolcrib.targets.call import left_s
 from toolcrib.targets.credentials import Authorize
 from toolcrib.targets.mcp.transports import Server, call_deadline, over_http, over_stdio
+from toolcrib.targets.result import left_s
 
 # `npx` and `uvx` download a server when it first starts.
 START_TIMEOUT_S = 120

@@ -20,10 +20,10 @@ from mcp.client.streamable_http import LAST_EVENT_ID, MCP_SESSION_ID, streamable
 
 from toolcrib.catalog.target import SECRET_REFERENCE, McpServer, StdioServer
 from toolcrib.errors import Invalid, ToolcribError, Unavailable
-from toolcrib.targets.call import turned_away
 from toolcrib.targets.credentials import Authorize
 from toolcrib.targets.download import POOL
 from toolcrib.targets.mcp.results import MAX_REPLY_BYTES
+from toolcrib.targets.result import turned_away
 
 Server = McpServer | StdioServer
 

@@ -1,0 +1,147 @@
+"""One tool for each operation: its name, description, address and policy."""
+
+import hashlib
+import re
+from collections import Counter
+from collections.abc import Callable
+from contextlib import suppress
+from urllib.parse import urlsplit
+
+from toolcrib.catalog.target import PLACEHOLDER, Auth
+from toolcrib.catalog.tool import Json
+from toolcrib.errors import Invalid
+from toolcrib.formats.openapi.arguments import Arguments
+from toolcrib.formats.openapi.operations import (
+    FAULTS,
+    Operation,
+    given_name,
+    path_name,
+    read_operations,
+)
+from toolcrib.formats.openapi.prose import MAX_DESCRIPTION_CHARS, plain, shorten
+from toolcrib.formats.openapi.references import References, is_reference, listed, mapping
+from toolcrib.formats.openapi.servers import NO_SERVER, checked_base, find_server
+from toolcrib.formats.policy import is_action, name_acts
+from toolcrib.formats.refusal import Refusal
+from toolcrib.targets.styles import is_json
+
+
+def convert(
+    document: Json,
+    location: str | None,
+    base_url: str | None = None,
+    *,
+    auth: Auth | None = None,
+    selects: Callable[[Json], bool] = lambda raw: True,
+) -> list[Json | Refusal]:
+    """Return a raw tool, or a refusal, for each operation.
+
+    `location` is the document's path or URL. Operations that `selects` leaves out are skipped.
+    """
+    version = str(document.get("openapi") or document.get("swagger"))
+    if version.partition(".")[0] != ("3" if "openapi" in document else "2"):
+        raise Invalid(f"Version {version} is not supported, only OpenAPI 3 and Swagger 2.")
+    references = References(document, location)
+    found = list(read_operations(document, references))
+    operations = [each for each in found if isinstance(each, Operation)]
+    results: list[Json | Refusal] = [each for each in found if isinstance(each, Refusal)]
+
+    base = checked_base(base_url) if base_url else None
+    servers = [base or find_server(document, location, op.spec, op.item) for op in operations]
+    if operations and not any(servers):
+        raise Invalid(NO_SERVER)
+    origins = Counter(_origin(server) for server in servers if server)
+    home = max(origins, key=origins.__getitem__, default="")
+
+    arguments = Arguments(document, references, operations, auth)
+    for operation, name, server in zip(operations, _names(operations), servers, strict=True):
+        raw = {"name": name, "read_only": _only_reads(operation), "tags": operation.tags}
+        if not selects(raw):
+            continue
+        try:
+            if not server:
+                raise Invalid(NO_SERVER)
+            if auth and _origin(server) != home:
+                raise Invalid(
+                    f"It is served from {_origin(server)}, and the credentials are for {home}. "
+                    "Import it as a source of its own, with --base-url."
+                )
+            schema, target = arguments.plan(operation)
+        except FAULTS as exc:
+            results.append(Refusal(name=name, reason=str(exc)))
+            continue
+        target |= {"type": "http", "method": operation.method, "url": server + target["url"]}
+        if accept := _json_reply(document, references, operation):
+            target["headers"] = {"Accept": accept}
+        results.append(
+            {
+                **raw,
+                "description": _description(operation),
+                "input_schema": schema,
+                "target": target,
+                "destructive": operation.method == "DELETE",
+            }
+        )
+    return results
+
+
+def _origin(url: str) -> str:
+    return "://".join(urlsplit(url)[:2]).lower()
+
+
+def _names(operations: list[Operation]) -> list[str]:
+    """All that share a name are renamed, so that no name depends on the document's order."""
+    names = [given_name(each.method, each.path, each.spec) for each in operations]
+    for last in (False, True):
+        counts = Counter(names)
+        for at, (name, each) in enumerate(zip(names, operations, strict=True)):
+            if counts[name] > 1 and last:
+                names[at] += "_" + hashlib.sha256(ascii(each.key).encode()).hexdigest()[:6]
+            elif counts[name] > 1 and each.spec.get("operationId"):
+                names[at] += "_" + path_name(each.method, each.path)
+    return names
+
+
+def _description(operation: Operation) -> str:
+    summary, text = (plain(operation.spec.get(key)) for key in ("summary", "description"))
+    parts = [text] if text.startswith(summary.rstrip(".")) else [summary, text]
+    shared = plain(operation.item.get("summary") or operation.item.get("description"))
+    text = "\n\n".join(filter(None, parts)) or f"{operation.method} {operation.path} {shared}"
+    lead = "Deprecated. " if operation.spec.get("deprecated") is True else ""
+    return shorten(lead + text.strip(), MAX_DESCRIPTION_CHARS)
+
+
+def _only_reads(operation: Operation) -> bool:
+    if operation.method not in ("GET", "HEAD"):
+        return False
+    path, _, query = operation.path.partition("?")
+    name = given_name(operation.method, path, operation.spec)
+    # A name that is only the method and the path says no more than the path. FastAPI's ends so.
+    if _letters(name) in (_letters(path_name("get", path)), _letters(f"get{path}")):
+        name = PLACEHOLDER.sub("", path)
+    elif _letters(name).endswith(_letters(f"{path}get")):
+        name = name.removesuffix("_get")
+    # In `/views.open` and `/jobs/{id}:cancel` the last step is the name of a method.
+    step = PLACEHOLDER.sub("", re.sub(r"\.(json|xml|csv)$", "", path.rpartition("/")[2]))
+    names = [name, step] if "." in step or ":" in step else [name]
+    # Generators call `/user/logout` and `/session/create/{name}` "get…" too.
+    last_word = PLACEHOLDER.sub("", path).rstrip("/").rpartition("/")[2]
+    fixed = [pair.partition("=")[2] for pair in query.split("&")]  # `/cmd.php?action=delete`
+    return not any(map(name_acts, names)) and not any(map(is_action, [last_word, *fixed]))
+
+
+def _letters(text: str) -> str:
+    return "".join(filter(str.isalnum, text)).lower()
+
+
+def _json_reply(document: Json, references: References, operation: Operation) -> str | None:
+    """Return the JSON type that the operation answers in. Some send XML unless asked for it."""
+    offered = [*listed(operation.spec.get("produces") or document.get("produces"))]
+    for status, reply in mapping(operation.spec.get("responses")).items():
+        # It is not worth reading another file for.
+        local = not is_reference(reply) or reply["$ref"].startswith("#")
+        if str(status).startswith("2") and local:
+            with suppress(*FAULTS):
+                offered += mapping(references.follow(reply).get("content"))
+    types = [each for each in map(str, offered) if is_json(each) and "*" not in each]
+    return next((each for each in types if each.isascii() and each.isprintable()), None)

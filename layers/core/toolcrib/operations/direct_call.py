@@ -1,0 +1,74 @@
+"""Calling one tool, with no model."""
+
+import secrets
+
+from pydantic import BaseModel, ConfigDict
+
+from toolcrib.access.caller import Caller
+from toolcrib.bootstrap import App
+from toolcrib.catalog.tool import Json, Tool
+from toolcrib.catalog.values import check_value
+from toolcrib.errors import Invalid, NotFound
+from toolcrib.operations import MAX_BODY_BYTES, operation
+from toolcrib.operations.runs import settle
+from toolcrib.runs.models import MAX_WAIT_S, Label, Run, RunRequest
+from toolcrib.runs.results import MAX_DIRECT_BYTES, fit
+from toolcrib.targets.result import CallContext, ToolResult
+
+# A read-only tool with a longer timeout than the default needs a worker.
+_QUICK_S = Tool.model_fields["timeout_seconds"].default
+
+
+class CallRequest(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    input: Json = {}
+    user: Label | None = None
+
+
+class CallReply(ToolResult):
+    # Only a call that went through the journal has a run.
+    run_id: str | None = None
+
+
+@operation("POST", "/v1/tools/{name}/call", "agent")
+def call_tool(
+    app: App, caller: Caller, name: str, body: CallRequest, idempotency_key: str | None = None
+) -> CallReply:
+    """Call a tool. One that must wait for approval gives an error result that names its run."""
+    from toolcrib.catalog.arguments import checked_arguments
+
+    tool = app.catalog.get(name, caller)
+    if not tool.callable:
+        raise NotFound(f"There is no tool named {name!r}.")
+    if tool.target is None:
+        return CallReply(content=f"{name} has no target: its caller runs it.", is_error=True)
+    if not tool.read_only or tool.requires_approval or tool.timeout_seconds > _QUICK_S:
+        check_value(body.input, "The input", MAX_BODY_BYTES)  # It is journaled before it is judged.
+        request = RunRequest(message=name, user=body.user, idempotency_key=idempotency_key or None)
+        call = {"type": "tool_use", "id": "call", "name": name, "input": body.input}
+        return _reply(settle(app, caller, app.runs.start(caller, request, call), MAX_WAIT_S))
+
+    app.budgets.count_start(caller)
+    try:
+        arguments = checked_arguments(tool, body.input)
+    except Invalid as exc:
+        return CallReply(content=str(exc), is_error=True)
+    tool = tool.model_copy(update={"timeout_seconds": min(tool.timeout_seconds, MAX_WAIT_S)})
+    context = CallContext(secrets.token_hex(16), body.user, caller.name)
+    return CallReply(**dict(fit(app.targets.call(tool, arguments, context), MAX_DIRECT_BYTES)))
+
+
+def _reply(run: Run) -> CallReply:
+    if run.result:
+        return CallReply(**dict(run.result), run_id=run.id)
+    if run.pending:
+        why = (
+            f"The call has not been made: it waits for approval as run {run.id}, with call_id "
+            f'"{run.pending[0].call_id}". Do not send it again.'
+        )
+    elif run.error:
+        why = f"The run {run.id} ended without a result. {run.error}"
+    else:
+        why = f"The call is still under way as run {run.id}. Do not send it again."
+    return CallReply(content=why, is_error=True, run_id=run.id)

@@ -1,0 +1,208 @@
+"""The current segment of a thread, as Claude sees it, folded from the journal."""
+
+from dataclasses import dataclass, field
+
+from pydantic_core import to_json
+
+from toolcrib.catalog.tool import Json
+from toolcrib.runs import entries as e
+from toolcrib.targets.result import ToolResult
+
+# JSON and most scripts take at least this many bytes a token, so estimates err on the high side.
+BYTES_PER_TOKEN = 3
+# An image or a short document, whose base64 says little about its tokens.
+_MEDIA_TOKENS = 3000
+# A refusal may quote Claude's own input, which can be of any length.
+_MAX_REFUSAL = 4000
+# How the id starts of a search that toolcrib made for Claude.
+PREFETCH_ID = "prefetch_"
+
+
+@dataclass
+class Call:
+    id: str
+    tool: str
+    input: Json
+    run: str
+    held: e.Held | None = None
+    approved_route: str | None = None
+    starts: list[e.Started] = field(default_factory=list)
+    result: e.Result | None = None
+
+    def answer(self, result: ToolResult) -> e.Result:
+        return e.Result(
+            run=self.run, call_id=self.id, content=result.content, is_error=result.is_error
+        )
+
+    def refuse(self, why: str) -> e.Result:
+        return self.answer(ToolResult.error(why[:_MAX_REFUSAL]))
+
+    def abandon(self) -> e.Result:
+        """Return the result of a call that will get no real one."""
+        if self.starts or (self.held and self.held.kind == "tool_result"):
+            return self.refuse(
+                "No result came back, so the outcome of this call is unknown: it may or may not "
+                "have taken effect. Do not repeat it without checking, and tell the user."
+            )
+        return self.refuse("The call was not made, because its run ended first.")
+
+
+@dataclass
+class Conversation:
+    segment: e.Segment | None = None
+    # Every entry of `tools` by name, and the names of those that Claude can see.
+    tools: dict[str, Json] = field(default_factory=dict)
+    loaded: set[str] = field(default_factory=set)
+    messages: list[Json] = field(default_factory=list)
+    # The calls of the latest reply.
+    calls: dict[str, Call] = field(default_factory=dict)
+    tokens: int = 0
+    answered: bool = False
+    offered: bool = False
+    spoiled: bool = False
+    # Whether a run began and did not complete, and Claude has not been told.
+    unfinished: bool = False
+    # Where the latest run's messages start, and whether Claude has replied to any of them.
+    _run_from: int = 0
+    _run_answered: bool = True
+
+    @property
+    def open_calls(self) -> list[Call]:
+        return [call for call in self.calls.values() if call.result is None]
+
+    @property
+    def awaits_server_tool(self) -> bool:
+        """Whether one of Anthropic's own calls has no result yet. No text may follow one."""
+        blocks = [block for message in self.messages for block in message["content"]]
+        called = {block["id"] for block in blocks if block["type"] == "server_tool_use"}
+        return bool(called - {block.get("tool_use_id") for block in blocks})
+
+    def apply(self, entry: e.Entry) -> None:
+        call = self.calls.get(getattr(entry, "call_id", ""))
+        match entry:
+            case e.Segment():
+                self.segment = entry
+                self.tools = {tool["name"]: tool for tool in entry.tools}
+                self.loaded = {t["name"] for t in entry.tools if not t.get("defer_loading")}
+                self._say(entry.recap)
+                self.unfinished, self._run_from = entry.mid_run, len(self.messages)
+            case e.BrokeOff():
+                self.unfinished = False
+                self._say(entry.note)
+            case e.Began():
+                self.offered, self.unfinished = False, True
+                self._run_from, self._run_answered = len(self.messages), False
+                self._say(entry.message)
+            case e.Offered():
+                self.offered = True
+                self._define(entry.definitions)
+            case e.Replied():
+                self._reply(entry)
+            case e.Held() if call:
+                call.held = entry
+            case e.Decided() if call and call.held:
+                call.approved_route = call.held.route if entry.approve else None
+                call.held = None
+            case e.Started() if call:
+                call.starts.append(entry)
+            case e.Result() if call:
+                self._answer(call, entry)
+            case e.Retry(remedy="segment"):
+                self.spoiled = True
+            case e.Ended(status="completed"):
+                self.unfinished = False
+            case e.Ended(spoiled=True):
+                self._spoil(entry.refused)
+
+    def _spoil(self, refused: bool) -> None:
+        """What Claude would not take must not come back in the recap."""
+        self.spoiled, latest = True, slice(self._run_from, None)
+        if not self._run_answered:
+            self.messages[latest], self.unfinished = [], False
+        elif refused:
+            self.messages[latest] = map(_only_actions, self.messages[latest])
+
+    def _say(self, text: str | None) -> None:
+        if text:
+            self.messages.append({"role": "user", "content": [{"type": "text", "text": text}]})
+            self.tokens += estimate_tokens(text)
+
+    def _define(self, definitions: list[Json]) -> None:
+        self.tools |= {tool["name"]: tool | {"defer_loading": True} for tool in definitions}
+
+    def _reply(self, reply: e.Replied) -> None:
+        self.messages.append({"role": "assistant", "content": reply.content})
+        self.calls = {
+            block["id"]: Call(block["id"], block["name"], block["input"], reply.run)
+            for block in reply.content
+            if block["type"] == "tool_use"
+        }
+        for block in reply.content:
+            self.loaded.update(found_by_server(block))
+        if reply.tokens is not None:
+            self.tokens, self.answered, self._run_answered = reply.tokens, True, True
+
+    def _answer(self, call: Call, result: e.Result) -> None:
+        call.result, call.held = result, None
+        self._define(result.definitions)
+        self.loaded.update(result.found or ())
+        self.tokens += estimate_tokens(result.content) + estimate_tokens(result.definitions)
+        results = [call.result for call in self.calls.values() if call.result]
+        if len(results) == len(self.calls):
+            content = [_result_block(result) for result in results]
+            content += [{"type": "text", "text": r.remark} for r in results if r.remark]
+            self.messages.append({"role": "user", "content": content})
+
+
+def request_for(conversation: Conversation, max_tokens: int) -> Json:
+    """Return the next request, with cache breakpoints after the tools, the prompt and the end."""
+    assert conversation.segment
+    marker = {"cache_control": {"type": "ephemeral"}}
+    tools = list(conversation.tools.values())
+    last = max(
+        i for i, tool in enumerate(conversation.segment.tools) if "defer_loading" not in tool
+    )
+    tools[last] = tools[last] | marker
+    return {
+        "model": conversation.segment.model,
+        "max_tokens": max_tokens,
+        "tools": tools,
+        "system": [{"type": "text", "text": conversation.segment.system} | marker],
+        "messages": list(conversation.messages),
+    } | marker
+
+
+def text_of(content: str | list[Json]) -> str:
+    if isinstance(content, str):
+        return content
+    return "\n\n".join(block["text"] for block in content if block["type"] == "text")
+
+
+def found_by_server(block: Json) -> list[str]:
+    if block["type"] != "tool_search_tool_result":
+        return []
+    return [reference["tool_name"] for reference in block["content"].get("tool_references", ())]
+
+
+def estimate_tokens(content: str | list[Json]) -> int:
+    parts: list[Json] = [{"text": content}] if isinstance(content, str) else content
+    return sum(
+        _MEDIA_TOKENS if "source" in part else len(to_json(part)) // BYTES_PER_TOKEN
+        for part in parts
+    )
+
+
+def _only_actions(message: Json) -> Json:
+    """Keep which calls were made and whether they failed, so that none is repeated."""
+    blocks = []
+    for block in message["content"]:
+        if block["type"] == "tool_use" and not block["id"].startswith(PREFETCH_ID):
+            blocks.append(block)
+        elif block["type"] == "tool_result":
+            blocks.append(block if block.get("is_error") else block | {"content": "(left out)"})
+    return message | {"content": blocks}
+
+
+def _result_block(result: e.Result) -> Json:
+    block: Json = {"type": "tool_result", "tool_use_id": result.call_id, "content": result.content}
+    return block | {"is_error": True} if result.is_error else block

@@ -1,0 +1,165 @@
+"""The entries of a thread's journal. They are stored, so a change here is a change of format."""
+
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from toolcrib.access.caller import Caller
+from toolcrib.catalog.tool import Json
+from toolcrib.claude.prompt import ToolSearch
+from toolcrib.claude.usage import Usage
+from toolcrib.runs.models import RunRequest
+
+
+class _Entry(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    run: str
+    # Set when the entry is added to its thread.
+    at: float = 0
+
+
+class Accepted(_Entry):
+    """A message joins the thread's queue."""
+
+    type: Literal["accepted"] = "accepted"
+    caller: Caller
+    request: RunRequest
+    # For a direct call: its `tool_use` block.
+    call: Json | None = None
+
+
+class Segment(_Entry):
+    """The conversation starts afresh. What it holds is frozen until the next segment."""
+
+    type: Literal["segment"] = "segment"
+    model: str
+    tool_search: ToolSearch
+    instructions: str | None
+    system: str
+    tools: list[Json]
+    # What came before, as Claude is told it.
+    recap: str | None = None
+    mid_run: bool = False
+
+
+class BrokeOff(_Entry):
+    """Claude is told that the last run did not complete, or it would take up its message again."""
+
+    type: Literal["broke_off"] = "broke_off"
+    note: str
+
+
+class Began(_Entry):
+    """The run's turn has come, and its message enters the conversation."""
+
+    type: Literal["began"] = "began"
+    message: str | None
+
+
+class Offered(_Entry):
+    """Definitions for Anthropic's search, which needs all of them."""
+
+    type: Literal["offered"] = "offered"
+    definitions: list[Json]
+
+
+class Asked(_Entry):
+    """A model call begins."""
+
+    type: Literal["asked"] = "asked"
+
+
+class Spent(_Entry):
+    """A model call used these tokens, whatever became of its reply."""
+
+    type: Literal["spent"] = "spent"
+    usage: Usage
+
+
+class Replied(_Entry):
+    """An assistant message, as it goes back to Claude."""
+
+    type: Literal["replied"] = "replied"
+    content: list[Json]
+    # The size of the conversation with it. None if toolcrib wrote it: a prefetch or a direct call.
+    tokens: int | None = None
+
+
+class Retry(_Entry):
+    """A step failed and is taken again: later, with more room to answer, or in a new segment."""
+
+    type: Literal["retry"] = "retry"
+    cause: str
+    remedy: Literal["wait", "room", "segment"] = "wait"
+    not_before: float = 0
+
+
+class Held(_Entry):
+    """A call waits for approval, or for the caller to run it."""
+
+    type: Literal["held"] = "held"
+    call_id: str
+    kind: Literal["approval", "tool_result"]
+    destructive: bool
+    expires_at: float
+    # A digest of where the call would go, so that an approval covers nothing else.
+    route: str
+
+
+class Decided(_Entry):
+    type: Literal["decided"] = "decided"
+    call_id: str
+    approve: bool
+    by: str
+    user: str | None = None
+    reason: str | None = None
+
+
+class Started(_Entry):
+    """Written before a tool is called. With no result after it, the outcome is unknown."""
+
+    type: Literal["started"] = "started"
+    call_id: str
+    repeatable: bool
+
+
+class Result(_Entry):
+    type: Literal["result"] = "result"
+    call_id: str
+    content: str | list[Json]
+    is_error: bool = False
+    # For a search: every hit, the definitions that Claude lacked, and a remark beside them.
+    found: list[str] | None = None
+    definitions: list[Json] = []
+    remark: str | None = None
+
+
+class Ended(_Entry):
+    type: Literal["ended"] = "ended"
+    status: Literal["completed", "failed", "cancelled"]
+    text: str | None = None
+    error: str | None = None
+    # Claude would not take the conversation as it is, so the next run needs a new segment.
+    spoiled: bool = False
+    # It was for what the run brought in, which would be refused in a recap too.
+    refused: bool = False
+
+
+Entry = Annotated[
+    Accepted
+    | Segment
+    | BrokeOff
+    | Began
+    | Offered
+    | Asked
+    | Spent
+    | Replied
+    | Retry
+    | Held
+    | Decided
+    | Started
+    | Result
+    | Ended,
+    Field(discriminator="type"),
+]

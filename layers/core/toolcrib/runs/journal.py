@@ -1,0 +1,216 @@
+"""Where threads are kept. A thread is a head and numbered pages of entries, one page a write."""
+
+import hashlib
+import secrets
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import replace
+from typing import Protocol
+
+from pydantic import BaseModel, TypeAdapter
+
+from toolcrib.alarms import clear_alarm, set_alarm
+from toolcrib.errors import Conflict, Unavailable
+from toolcrib.ports import ABSENT, Backend, Delete, Item, Put, Task, Write
+from toolcrib.runs import entries as e
+from toolcrib.runs.models import Run
+from toolcrib.runs.summaries import Summaries
+from toolcrib.runs.thread import Head, Thread
+
+LEASE_S = 60
+# The threads that stay in memory, and their size as JSON. As objects they take several times that.
+_KEPT_THREADS = 32
+_KEPT_BYTES = 16_000_000
+_HEAD = "head"
+_PAGE = TypeAdapter(list[e.Entry])
+
+
+class Outbox(Protocol):
+    def outbox(
+        self, run: Run, reply_to: str | None, event_id: str
+    ) -> tuple[list[Write], list[Task]]:
+        """Return the writes and tasks that tell the outside that a run has ended or waits."""
+
+
+class ThreadName(BaseModel):
+    """Leads from the id that a caller chose to toolcrib's own, which is never used again."""
+
+    thread_id: str
+    id: str
+    created_at: float
+
+
+class Journal:
+    def __init__(
+        self, backend: Backend, outbox: Outbox, keep_s: float, clock: Callable[[], float]
+    ) -> None:
+        self.summaries = Summaries(backend.store)
+        self._backend = backend
+        self._store = backend.store
+        self._outbox = outbox
+        self._keep_s = keep_s
+        self._clock = clock
+        self._kept: dict[str, Thread] = {}
+        self._keeping = threading.Lock()
+
+    def new(self, owner: str, thread_id: str) -> Thread:
+        return Thread(secrets.token_hex(12), Head(owner=owner, thread_id=thread_id), self._clock)
+
+    def find(self, owner: str, thread_id: str) -> Thread | None:
+        item = self._store.get(*_name_place(owner, thread_id))
+        return self.load(ThreadName.model_validate_json(item.value).id) if item else None
+
+    def names(self, owner: str, after: str, limit: int) -> dict[str, ThreadName]:
+        items = self._store.scan(f"threads/{owner}", after=after, limit=limit)
+        return {item.key: ThreadName.model_validate_json(item.value) for item in items}
+
+    def load(self, id: str, *, even_deleted: bool = False, tries: int = 10) -> Thread | None:
+        with self._keeping:
+            kept = self._kept.pop(id, None)
+        item = self._store.get(f"journal/{id}", _HEAD)
+        if item is None:
+            return None
+        head = Head.model_validate_json(item.value)
+        if head.deleted:
+            return Thread(id, head, self._clock, item.version) if even_deleted else None
+        # Pages never change, so a thread that was kept lacks only the later ones.
+        if kept and kept.head.start == head.start and kept.head.length <= head.length:
+            thread, start = replace(kept, head=head, version=item.version), kept.head.length
+        else:
+            thread, start = Thread(id, head, self._clock, item.version), head.start
+        pages = list(self._items(id, start, head.length))
+        if len(pages) < head.length - start:
+            # The read overlapped a write, and saw its head but not yet its page.
+            if tries == 1:
+                raise Unavailable(f"A part of the journal {id} is missing.")
+            time.sleep(0.05)
+            return self.load(id, even_deleted=even_deleted, tries=tries - 1)
+        for page in pages:
+            thread.size_bytes += len(page.value)
+            for entry in _PAGE.validate_json(page.value):
+                thread.apply(entry, int(page.key))
+        return thread
+
+    def reload(self, id: str) -> Thread | None:
+        """Load a thread again. If it is gone, so must be any result stored since it was erased."""
+        if (thread := self.load(id)) is None:
+            self._backend.blobs.delete(f"results/{id}")
+        return thread
+
+    def keep(self, thread: Thread) -> None:
+        """Take back a saved thread that its user is done with, to spare the next load the work."""
+        start = thread.head.start
+        thread.runs = {id: run for id, run in thread.runs.items() if run.first_page >= start}
+        with self._keeping:
+            self._kept[thread.id] = thread
+            kept = self._kept.values()
+            while len(kept) > _KEPT_THREADS or sum(t.size_bytes for t in kept) > _KEPT_BYTES:
+                del self._kept[next(iter(self._kept))]
+
+    def pages(self, id: str, start: int, stop: int) -> Iterator[tuple[int, list[e.Entry]]]:
+        for item in self._items(id, start, stop):
+            yield int(item.key), _PAGE.validate_json(item.value)
+
+    def messages(self, thread: Thread, start: int) -> Iterator[tuple[int, e.Accepted]]:
+        for page, entries in self.pages(thread.id, start, thread.head.length):
+            yield from ((page, entry) for entry in entries if isinstance(entry, e.Accepted))
+
+    def has_changed(self, thread: Thread) -> bool:
+        item = self._store.get(f"journal/{thread.id}", _HEAD)
+        return item is None or item.version != thread.version
+
+    def save(self, thread: Thread) -> None:
+        """Write the head and the unsaved entries at once, or raise Conflict and write nothing."""
+        head, partition = thread.head, f"journal/{thread.id}"
+        writes = self._move_alarm(thread)
+        if thread.version == ABSENT:
+            name = ThreadName(thread_id=head.thread_id, id=thread.id, created_at=self._clock())
+            value = name.model_dump_json().encode()
+            writes.append(Put(*_name_place(head.owner, head.thread_id), value, ABSENT))
+        if head.deleted:
+            writes.append(Delete(*_name_place(head.owner, head.thread_id)))
+
+        views, tasks = [], []
+        settling = {entry.run for entry in thread.unsaved if isinstance(entry, e.Held | e.Ended)}
+        for run_id in dict.fromkeys(entry.run for entry in thread.unsaved):
+            if run := thread.runs.get(run_id):
+                views.append(view := thread.view(run))
+                writes += self.summaries.writes(thread, run, view)
+                if run_id in settling:
+                    reply_to, event_id = run.accepted.request.reply_to, f"{run_id}-{head.length}"
+                    more_writes, more_tasks = self._outbox.outbox(view, reply_to, event_id)
+                    writes += more_writes
+                    tasks += more_tasks
+        if thread.unsaved:
+            page = _PAGE.dump_json(thread.unsaved)
+            writes.append(Put(partition, _key(head.length), page))
+            thread.size_bytes += len(page)
+            head.length += 1
+        # Not under a worker, which may have a result or tokens to add to a run that was cancelled.
+        if not head.leased_until:
+            needed = min([thread.segment_page, *(run.first_page for run in thread.queue)])
+            head.start = max(head.start, needed)
+
+        put_head = Put(partition, _HEAD, head.model_dump_json().encode(), thread.version)
+        self._store.write([put_head, *writes])
+        thread.version, thread.unsaved = put_head.version, []
+        for view in views:
+            self.summaries.announce(view)
+        for task in tasks:
+            with suppress(Unavailable):  # The write stands, and the task has its alarm.
+                self._backend.queue.send(task)
+
+    def wake(self, thread: Thread) -> None:
+        """Have a worker take the thread's next step, if it has one that needs no person."""
+        if thread.queue:
+            run, now = thread.queue[0], self._clock()
+            if thread.status(run) != "waiting" or thread.due_at(run) <= now:
+                self._backend.queue.send(Task("run", run.id), max(thread.due_at(run) - now, 0))
+
+    def erase(self, thread: Thread) -> None:
+        """Remove what a deleted thread stored. The head goes last, so its alarm repeats this."""
+        partition = f"journal/{thread.id}"
+        self._backend.blobs.delete(f"results/{thread.id}")
+        for item in self._items(thread.id, 0, thread.head.length):
+            # On condition: once the page is gone, an idempotency key may use a run's id again.
+            writes: list[Write] = [Delete(partition, item.key, item.version)]
+            for entry in _PAGE.validate_json(item.value):
+                if isinstance(entry, e.Accepted):
+                    writes += self.summaries.erasures(entry)
+            with suppress(Conflict):
+                self._store.write(writes)
+        alarms = [clear_alarm(*thread.head.alarm)] if thread.head.alarm else []
+        self._store.write([Delete(partition, _HEAD), *alarms])
+
+    def _items(self, id: str, start: int, stop: int) -> Iterator[Item]:
+        while start < stop:
+            after = _key(start - 1) if start else ""
+            items = self._store.scan(f"journal/{id}", after=after, before=_key(stop), limit=500)
+            yield from items
+            start = int(items[-1].key) + 1 if items else stop
+
+    def _move_alarm(self, thread: Thread) -> list[Write]:
+        """A thread always has one alarm: for its next step, or else for its expiry."""
+        now = self._clock()
+        if thread.queue:
+            task = Task("run", thread.queue[0].id)
+            due_at = thread.due_at(thread.queue[0])
+            at = int(due_at if due_at > now else now + LEASE_S)
+        else:
+            task = Task("thread", thread.id)
+            at = int(now + (LEASE_S if thread.head.deleted else self._keep_s))
+        old = thread.head.alarm
+        if old and old[0] == task and 0 <= at - old[1] < LEASE_S / 2:
+            return []
+        thread.head.alarm = (task, at)
+        return [set_alarm(task, at), *([clear_alarm(*old)] if old else [])]
+
+
+def _key(page: int) -> str:
+    return f"{page:010d}"
+
+
+def _name_place(owner: str, thread_id: str) -> tuple[str, str]:
+    return f"threads/{owner}", hashlib.sha256(thread_id.encode()).hexdigest()

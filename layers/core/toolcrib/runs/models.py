@@ -1,0 +1,92 @@
+"""A run as callers see it."""
+
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, field_validator
+
+from toolcrib.catalog.tool import Json
+from toolcrib.catalog.values import check_value
+from toolcrib.claude.prompt import ToolSearch
+from toolcrib.claude.usage import Usage
+from toolcrib.errors import Invalid
+from toolcrib.targets.result import ToolResult
+
+# API Gateway gives up at 29 s.
+MAX_WAIT_S = 25
+# A request begins a model call itself only with this much of its wait left.
+INLINE_CALL_S = 15
+MAX_METADATA_BYTES = 4096
+
+Status = Literal["queued", "running", "waiting", "completed", "failed", "cancelled"]
+Label = Annotated[str, Field(min_length=1, max_length=256)]
+
+
+class RunRequest(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", use_attribute_docstrings=True)
+
+    message: str = Field(max_length=200_000)
+    thread_id: Label | None = None
+    """Any text, such as a chat's id. Without one, the run starts a new thread."""
+    instructions: str | None = Field(None, max_length=50_000)
+    """Joins a new thread's system prompt."""
+    user: Label | None = None
+    """The person behind the message. It is journaled and passed to targets."""
+    wait_seconds: float = Field(MAX_WAIT_S, ge=0, le=MAX_WAIT_S)
+    on_approval: Literal["wait", "decline"] = "wait"
+    tool_search: ToolSearch = "toolcrib"
+    """Whose search Claude uses. Anthropic's gets the whole catalog with every request."""
+    idempotency_key: Label | None = None
+    reply_to: Label | None = None
+    """The destination that gets the run when it ends or waits."""
+    metadata: Json | None = None
+    """A small object that is echoed in the run."""
+
+    @field_validator("message")
+    @classmethod
+    def _not_blank(cls, message: str) -> str:
+        if not message.strip():
+            raise ValueError("must not be blank")
+        return message
+
+    @field_validator("metadata")
+    @classmethod
+    def _small(cls, metadata: Json | None) -> Json | None:
+        try:
+            check_value(metadata, "it", MAX_METADATA_BYTES)
+        except Invalid as exc:
+            raise ValueError(str(exc)) from None
+        return metadata
+
+
+class Pending(BaseModel):
+    call_id: str
+    kind: Literal["approval", "tool_result"]
+    tool: str
+    input: Json
+    destructive: bool
+    expires_at: float
+
+
+class Run(BaseModel):
+    id: str
+    thread_id: str
+    status: Status
+    text: str | None = None
+    pending: list[Pending] = []
+    usage: Usage = Usage()
+    error: str | None = None
+    # Only for a direct call.
+    result: ToolResult | None = None
+    caller: str
+    user: str | None = None
+    metadata: Json | None = None
+    created_at: float
+
+    @property
+    def ended(self) -> bool:
+        return self.status in ("completed", "failed", "cancelled")
+
+    @property
+    def settled(self) -> bool:
+        """Whether nothing more happens until someone acts."""
+        return self.ended or self.status == "waiting"

@@ -1,0 +1,182 @@
+"""What callers do to runs and threads. Each is one conditional write to the journal."""
+
+import hashlib
+import secrets
+from collections.abc import Callable
+from contextlib import suppress
+
+from toolcrib.access.caller import QUEUE_CALLER, Caller
+from toolcrib.catalog.tool import Json
+from toolcrib.claude.stream import check_model
+from toolcrib.errors import Conflict, Invalid, NotFound, RateLimited
+from toolcrib.ports import Blobs
+from toolcrib.runs import entries as e
+from toolcrib.runs.budgets import Budgets
+from toolcrib.runs.conversation import Call
+from toolcrib.runs.journal import Journal
+from toolcrib.runs.models import Run, RunRequest
+from toolcrib.runs.results import LongResults
+from toolcrib.runs.summaries import RunSummary, digest_of
+from toolcrib.runs.thread import Progress, Thread
+from toolcrib.settings import Settings
+from toolcrib.targets.result import ToolResult
+
+MAX_QUEUED_RUNS = 100
+
+
+class Runs:
+    def __init__(
+        self,
+        journal: Journal,
+        blobs: Blobs,
+        budgets: Budgets,
+        settings: Settings,
+        check: Callable[[Caller, RunRequest], None],
+    ) -> None:
+        self._journal = journal
+        self._blobs = blobs
+        self._budgets = budgets
+        self._settings = settings
+        self._check = check
+
+    def start(self, caller: Caller, request: RunRequest, call: Json | None = None) -> Run:
+        """Accept a message, or a direct call. From here on the run's alarm sees it to its end."""
+        key = request.idempotency_key
+        seed = f"{caller.name}/{key}".encode() if key else secrets.token_bytes(16)
+        prefix = "job" if caller.name == QUEUE_CALLER else "run"
+        run_id = f"{prefix}_{hashlib.sha256(seed).hexdigest()[:32]}"
+        accepted = e.Accepted(run=run_id, caller=caller, request=request, call=call)
+        if key and (earlier := self._repeated(accepted)):
+            return earlier
+        if call is None:
+            check_model(self._settings.model)
+            self._check(caller, request)
+            self._budgets.check_tokens(caller)
+        self._budgets.count_start(caller)
+
+        thread_id = request.thread_id or f"thread_{secrets.token_hex(12)}"
+        while True:
+            found = self._journal.find(caller.name, thread_id) if request.thread_id else None
+            thread = found or self._journal.new(caller.name, thread_id)
+            if len(thread.queue) >= MAX_QUEUED_RUNS:
+                raise RateLimited(f"This thread has {MAX_QUEUED_RUNS} runs that have not ended.", 5)
+            _decline_superseded(thread, accepted)
+            thread.add(accepted)
+            try:
+                self._journal.save(thread)
+                return self._done(thread, thread.runs[run_id])
+            except Conflict:
+                if earlier := self._repeated(accepted):
+                    return earlier
+
+    def record(self, caller: Caller, run_id: str) -> RunSummary:
+        record = self._journal.summaries.get(run_id)
+        if record is None or (record.run.caller != caller.name and caller.role != "admin"):
+            raise NotFound(f"There is no run {run_id!r}.")
+        return record
+
+    def decide(self, caller: Caller, decided: e.Decided) -> Run:
+        def change(thread: Thread, run: Progress) -> None:
+            _decide(thread, _pending(thread, run, decided.call_id, "approval"), decided)
+
+        return self._change(caller, decided.run, change)
+
+    def give_result(self, caller: Caller, run_id: str, call_id: str, result: ToolResult) -> Run:
+        def change(thread: Thread, run: Progress) -> None:
+            call = _pending(thread, run, call_id, "tool_result")
+            long_results = LongResults(self._blobs, thread.id, self._settings.segment_tokens)
+            thread.add(call.answer(long_results.fit(result)))
+
+        return self._change(caller, run_id, change)
+
+    def cancel(self, caller: Caller, run_id: str) -> Run:
+        def change(thread: Thread, run: Progress) -> None:
+            thread.add(
+                e.Ended(run=run.id, status="cancelled", error=f"Cancelled by {caller.name}.")
+            )
+
+        try:
+            return self._change(caller, run_id, change)
+        except Conflict:
+            return self.record(caller, run_id).run  # It has ended already.
+
+    def delete_thread(self, thread: Thread) -> None:
+        if thread.queue or thread.head.leased_until > thread.clock():
+            raise Conflict("A run of this thread is still at work. Cancel it, or let it end.")
+        thread.head.deleted = True
+        self._journal.save(thread)
+        self._journal.erase(thread)
+
+    def expire_thread(self, id: str) -> None:
+        """Do what the alarm of a thread without runs stands for."""
+        thread = self._journal.load(id, even_deleted=True)
+        if thread and thread.head.deleted:
+            self._journal.erase(thread)
+        elif thread and thread.head.alarm and thread.head.alarm[1] <= thread.clock():
+            with suppress(Conflict):  # A new message came just in time.
+                self.delete_thread(thread)
+
+    def _repeated(self, accepted: e.Accepted) -> Run | None:
+        record = self._journal.summaries.get(accepted.run)
+        if record and record.digest != digest_of(accepted):
+            raise Invalid("This idempotency key has been used with another body.")
+        return record.run if record else None
+
+    def _change(
+        self, caller: Caller, run_id: str, change: Callable[[Thread, Progress], None]
+    ) -> Run:
+        record = self.record(caller, run_id)
+        while True:
+            thread = self._journal.reload(record.thread)
+            run = thread.runs.get(run_id) if thread else None
+            if thread is None or run is None or run.ended:
+                ended = self.record(caller, run_id).run
+                why = f" {ended.error}" if ended.error else ""
+                raise Conflict(f"The run {run_id} has ended as {ended.status}.{why}")
+            change(thread, run)
+            with suppress(Conflict):
+                self._journal.save(thread)
+                break
+        if run.ended:
+            self._journal.wake(thread)
+        return self._done(thread, run)
+
+    def _done(self, thread: Thread, run: Progress) -> Run:
+        view = thread.view(run)
+        self._journal.keep(thread)
+        return view
+
+
+def _pending(thread: Thread, run: Progress, call_id: str, kind: str) -> Call:
+    call = thread.conversation.calls.get(call_id)
+    if call is None or call.run != run.id:
+        raise NotFound(f"The run has no pending call {call_id!r}.")
+    if call.held is None:
+        raise Conflict(f"The call {call_id} is not waiting. It has been answered already.")
+    if call.held.kind != kind:
+        raise Conflict(f"The call {call_id} waits for {call.held.kind!r}, not {kind!r}.")
+    if call.held.expires_at <= thread.clock():
+        raise Conflict(f"The call {call_id} has expired.")
+    return call
+
+
+def _decide(thread: Thread, call: Call, decided: e.Decided) -> None:
+    thread.add(decided)
+    if not decided.approve:
+        why = f" The reason given: {decided.reason}" if decided.reason else ""
+        thread.add(call.refuse(f"The call was declined, so it was not made.{why}"))
+
+
+def _decline_superseded(thread: Thread, new: e.Accepted) -> None:
+    """Someone who writes again instead of answering has moved on."""
+    run, user = thread.queue[0] if thread.queue else None, new.request.user
+    if run is None or not thread.pending(run) or run.accepted.request.user != user:
+        return
+    by, reason = new.caller.name, "The user sent another message instead."
+    for call in thread.conversation.open_calls:
+        if call.held and call.held.kind == "approval":
+            no = e.Decided(
+                run=run.id, call_id=call.id, approve=False, by=by, user=user, reason=reason
+            )
+            _decide(thread, call, no)
+    thread.add(e.Ended(run=run.id, status="cancelled", error="Declined by a later message."))

@@ -1,0 +1,187 @@
+"""A thread's state, which is nothing but its journal folded."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from pydantic import BaseModel
+
+from toolcrib.claude.usage import Usage
+from toolcrib.ports import ABSENT, Task
+from toolcrib.runs import entries as e
+from toolcrib.runs.conversation import PREFETCH_ID, Call, Conversation
+from toolcrib.runs.models import Pending, Run, Status
+from toolcrib.targets.result import ToolResult
+
+# No step takes longer, so a longer gap in the journal is an outage and not the run's own time.
+_LONGEST_STEP_S = 600
+
+
+class Head(BaseModel):
+    """Every write to a thread replaces its head on condition, so writes have one order."""
+
+    owner: str
+    thread_id: str
+    # The pages from `start` up to `length` hold all that the next step needs.
+    start: int = 0
+    length: int = 0
+    # New with each write by a worker, while a caller's write leaves it alone.
+    lease: str = ""
+    leased_until: float = 0
+    alarm: tuple[Task, int] | None = None
+    deleted: bool = False
+
+
+class Searched(BaseModel):
+    query: str
+    by_pattern: bool
+    prefetch: bool
+    found: list[str]
+    # Those of them that were then called with success.
+    used: list[str] = []
+
+
+@dataclass
+class Progress:
+    """How far one run has come."""
+
+    accepted: e.Accepted
+    first_page: int
+    began: bool = False
+    has_waited: bool = False
+    ended: e.Ended | None = None
+    usage: Usage = field(default_factory=Usage)
+    worked_s: float = 0
+    last_at: float = 0
+    # Since the last reply: the model calls begun, and the steps that failed.
+    attempts: int = 0
+    retries: list[e.Retry] = field(default_factory=list)
+    searches: list[Searched] = field(default_factory=list)
+    called: list[str] = field(default_factory=list)
+    result: ToolResult | None = None
+
+    @property
+    def id(self) -> str:
+        return self.accepted.run
+
+    def apply(self, entry: e.Entry, call: Call | None, waiting: bool) -> None:
+        if self.began and not waiting:
+            self.worked_s += min(entry.at - self.last_at, _LONGEST_STEP_S)
+        self.last_at = entry.at
+        match entry:
+            case e.Began():
+                self.began = True
+            case e.Asked():
+                self.attempts += 1
+            case e.Spent():
+                self.usage += entry.usage
+            case e.Retry():
+                self.retries.append(entry)
+            case e.Replied():
+                self.attempts, self.retries = 0, []
+            case e.Held():
+                self.has_waited = True
+            case e.Result() if call:
+                self._note(call, entry)
+            case e.Ended():
+                self.ended = entry
+
+    def _note(self, call: Call, result: e.Result) -> None:
+        if self.accepted.call:
+            self.result = ToolResult(content=result.content, is_error=result.is_error)
+        if result.found is not None:
+            search = Searched(
+                query=call.input["query"],
+                by_pattern=call.input.get("mode") == "regex",
+                prefetch=call.id.startswith(PREFETCH_ID),
+                found=result.found,
+            )
+            self.searches.append(search)
+        elif not result.is_error:
+            self.called.append(call.tool)
+            for search in reversed(self.searches):
+                if call.tool in search.found:
+                    search.used = sorted({*search.used, call.tool})
+                    break
+
+
+@dataclass
+class Thread:
+    id: str
+    head: Head
+    clock: Callable[[], float]
+    version: str = ABSENT
+    conversation: Conversation = field(default_factory=Conversation)
+    segment_page: int = 0
+    runs: dict[str, Progress] = field(default_factory=dict)
+    # The runs that have not ended, in order. Only the first makes progress.
+    queue: list[Progress] = field(default_factory=list)
+    unsaved: list[e.Entry] = field(default_factory=list)
+    # Of the pages that have gone into this object.
+    size_bytes: int = 0
+
+    def add(self, *entries: e.Entry) -> None:
+        """Apply new entries. They count once the journal has saved the thread."""
+        for entry in entries:
+            self.unsaved.append(
+                entry if entry.at else entry.model_copy(update={"at": self.clock()})
+            )
+            self.apply(self.unsaved[-1], self.head.length)
+
+    def apply(self, entry: e.Entry, page: int) -> None:
+        if isinstance(entry, e.Accepted):
+            self.runs[entry.run] = Progress(entry, page)
+            self.queue.append(self.runs[entry.run])
+        # A run that began before `start` and has ended matters only to the conversation.
+        if run := self.runs.get(entry.run):
+            call = self.conversation.calls.get(getattr(entry, "call_id", ""))
+            run.apply(entry, call, self.status(run) == "waiting")
+        if isinstance(entry, e.Ended):
+            self.queue = [run for run in self.queue if run.id != entry.run]
+        if isinstance(entry, e.Segment):
+            self.conversation, self.segment_page = Conversation(), page
+        self.conversation.apply(entry)
+
+    def status(self, run: Progress) -> Status:
+        if run.ended:
+            return run.ended.status
+        if not run.began:
+            return "queued"
+        calls = self.conversation.open_calls
+        return "waiting" if calls and all(call.held for call in calls) else "running"
+
+    def due_at(self, run: Progress) -> float:
+        """Return the time from which the driver has something to do for the run."""
+        not_before = run.retries[-1].not_before if run.retries else 0
+        if self.status(run) == "waiting":
+            return max(not_before, min(pending.expires_at for pending in self.pending(run)))
+        return not_before
+
+    def pending(self, run: Progress) -> list[Pending]:
+        return [
+            Pending(
+                call_id=call.id,
+                kind=call.held.kind,
+                tool=call.tool,
+                input=call.input,
+                destructive=call.held.destructive,
+                expires_at=call.held.expires_at,
+            )
+            for call in self.conversation.open_calls
+            if call.held and call.run == run.id and not run.ended
+        ]
+
+    def view(self, run: Progress) -> Run:
+        return Run(
+            id=run.id,
+            thread_id=self.head.thread_id,
+            status=self.status(run),
+            text=run.ended.text if run.ended else None,
+            pending=self.pending(run),
+            usage=run.usage,
+            error=run.ended.error if run.ended else None,
+            result=run.result,
+            caller=self.head.owner,
+            user=run.accepted.request.user,
+            metadata=run.accepted.request.metadata,
+            created_at=run.accepted.at,
+        )

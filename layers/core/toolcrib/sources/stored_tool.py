@@ -1,0 +1,158 @@
+"""A tool in the catalog is made of three layers: its source's settings, its definition, and an
+admin's overrides. A record keeps the last two apart, so that either can change without the other.
+"""
+
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import suppress
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+from pydantic_core import from_json
+
+from toolcrib.catalog.catalog import scan_names
+from toolcrib.catalog.names import prefix_of
+from toolcrib.catalog.target import check_url
+from toolcrib.catalog.tool import MAX_TIMEOUT_S, Json, Tool
+from toolcrib.ports import ABSENT, Delete, Item, Put, Store
+from toolcrib.sources.source import Source, needs_approval, origin_of
+
+_RECORDS = "records"
+# These only make sense together, so overriding one overrides all.
+SCHEMA_FIELDS = {"input_schema", "input_examples", "original", "entry"}
+
+
+class ToolSettings(BaseModel):
+    """Overrides for one tool. They outlast syncs and imports; null takes one back."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    enabled: bool | None = None
+    defer_loading: bool | None = None
+    requires_approval: bool | None = None
+    timeout_seconds: float | None = Field(None, gt=0, le=MAX_TIMEOUT_S)
+    read_only: bool | None = None
+    idempotent: bool | None = None
+    destructive: bool | None = None
+    description: str | None = Field(None, max_length=100_000)
+    hints: list[Annotated[str, Field(max_length=1000)]] | None = Field(None, max_length=100)
+    # These are overridden by replacing the tool, and can only be taken back here.
+    input_schema: None = None
+    target: None = None
+    auth: None = None
+
+
+class StoredTool(BaseModel):
+    """Each tool of a source has one. Any other tool gets one with its first override."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    # The tool as admitted, with only the fields that were stated.
+    definition: Json
+    overrides: Json = {}
+    # A tool that its source dropped, or an admin deleted, keeps its record in case it returns.
+    state: Literal["listed", "dropped", "deleted"] = "listed"
+    # Of what the source listed and of its settings, if the stored tool was made from just those.
+    digest: str = Field("", exclude_if=lambda digest: not digest)
+    version: str = Field(ABSENT, exclude=True)
+
+    @classmethod
+    def of(cls, tool: Tool) -> "StoredTool":
+        """Make the record of a stored tool that has none."""
+        definition = tool.model_dump(mode="json", exclude_defaults=True)
+        definition["requires_approval"] = tool.requires_approval
+        if tool.requires_approval != tool.read_only:
+            del definition["requires_approval"]  # It goes on following `read_only`.
+        return cls(definition=definition)
+
+    @property
+    def name(self) -> str:
+        return str(self.definition["name"])
+
+    @property
+    def source(self) -> str | None:
+        return self.definition.get("source")
+
+    @property
+    def own_name(self) -> str:
+        original = self.definition.get("original")
+        return original["name"] if original else self.name.removeprefix(prefix_of(self.source))
+
+    def but(self, **changes: object) -> "StoredTool":
+        return self.model_copy(update=changes)
+
+    def tool(self, source: Source | None) -> Tool:
+        return Tool.model_validate(self._fields(source))
+
+    def runs_unasked(self, source: Source | None) -> bool:
+        """Whether `tool` can be called without approval, which is quicker to say than to build."""
+        fields = self._fields(source)
+        asks = fields.get("requires_approval", not fields.get("read_only"))
+        return not asks and fields.get("enabled", True) and not fields.get("entry")
+
+    def _fields(self, source: Source | None) -> Json:
+        fields = {**self.definition, **self.overrides}
+        if fields.get("read_only") and fields.get("destructive"):
+            del fields["destructive" if "read_only" in self.overrides else "read_only"]
+        if source:
+            fields.setdefault("requires_approval", needs_approval(source.approval, fields))
+            fields.setdefault("defer_loading", source.defer_loading)
+            fields.setdefault("timeout_seconds", source.timeout_seconds)
+            if not source.enabled and "enabled" not in self.overrides:
+                fields["enabled"] = False
+            if source.auth and source.origin and origin_in(fields) == source.origin:
+                fields.setdefault("auth", source.auth)
+        return fields
+
+    def put(self) -> Put:
+        """Write a change to the record that was read. The next import looks at the tool afresh."""
+        return self.but(digest="").put_over(self)
+
+    def put_over(self, earlier: "StoredTool | None") -> Put:
+        version = earlier.version if earlier else ABSENT
+        return Put(_RECORDS, self.name, self.model_dump_json().encode(), version)
+
+    def delete(self) -> Delete:
+        return Delete(_RECORDS, self.name, self.version)
+
+
+def origin_in(definition: Json) -> str | None:
+    url = (definition.get("target") or {}).get("url")
+    return origin_of(url) if url else None
+
+
+def main_origin(definitions: Iterable[Json]) -> str | None:
+    """Return the origin that most of the definitions call. They need not be admitted."""
+    origins: Counter[str] = Counter()
+    for definition in definitions:
+        match definition:
+            case {"target": {"url": str(url)}}:
+                with suppress(ValueError):
+                    origins[origin_of(check_url(url))] += 1
+    return origins.most_common(1)[0][0] if origins else None
+
+
+def get_records(store: Store, names: Collection[str]) -> dict[str, StoredTool]:
+    return {name: _load(item) for name, item in store.get_many(_RECORDS, names).items()}
+
+
+def scan_records(
+    store: Store, source: str, after: str = "", through: str | None = None
+) -> Iterator[StoredTool]:
+    before = f"{through}!" if through else "~"  # "!" sorts before a name's characters.
+    records = map(_load, scan_names(store, _RECORDS, after, prefix_of(source), before))
+    return (record for record in records if record.source == source)
+
+
+def listed_records(
+    store: Store, source: str, after: str = "", through: str | None = None
+) -> Iterator[StoredTool]:
+    return (r for r in scan_records(store, source, after, through) if r.state == "listed")
+
+
+def records_after(store: Store, after: str, prefix: str = "") -> Iterator[StoredTool]:
+    return map(_load, scan_names(store, _RECORDS, after, prefix))
+
+
+def _load(item: Item) -> StoredTool:
+    return StoredTool(**from_json(item.value), version=item.version)

@@ -1,0 +1,71 @@
+import time
+from dataclasses import replace
+
+import pytest
+
+from toolcrib.access.caller import LOCAL
+from toolcrib.bootstrap import App
+from toolcrib.catalog.admit import admit
+from toolcrib.operations import runs
+from toolcrib.runs.models import RunRequest
+
+
+class Crib:
+    """toolcrib on the local store, with a clock that tests move and a queue that they drain."""
+
+    def __init__(self, local):
+        self.ahead_s = 0
+        self.queued = []
+        self._local = local
+        self.deploy()
+
+    def deploy(self, **settings):
+        """Start a new process on the same data."""
+        changed = self._local.settings.model_copy(update={"prefetch": False} | settings)
+        self.app = App(changed, replace(self._local.backend, queue=self), self.clock)
+
+    def clock(self):
+        return time.time() + self.ahead_s
+
+    def send(self, task, delay_s=0):
+        self.queued.append((self.clock() + delay_s, task))
+
+    def work(self):
+        """Work the queue until it is empty, and skip its delays."""
+        while self.queued:
+            self.queued.sort(key=lambda queued: queued[0])
+            due, task = self.queued.pop(0)
+            self.ahead_s += max(due - self.clock(), 0)
+            self.app.work(task, self.clock() + 900)
+
+    def add(self, *tools, others=25):
+        """Store the tools, among enough others that they have to be searched for."""
+        filler = [{"name": f"other_{n}", "input_schema": {"type": "object"}} for n in range(others)]
+        self.app.catalog.put([admit(tool) for tool in [*tools, *filler]])
+
+    def do(self, operation, *args, caller=LOCAL):
+        return operation(self.app, caller, *args)
+
+    def start(self, message="Hello.", caller=LOCAL, **fields):
+        request = RunRequest(message=message, **{"thread_id": "chat", "wait_seconds": 0} | fields)
+        return self.do(runs.start_run, request, caller=caller)
+
+    def finish(self, run):
+        self.work()
+        return self.do(runs.get_run, run.id)
+
+    def ask(self, message="Hello.", **fields):
+        return self.finish(self.start(message, **fields))
+
+    def approve(self, run, approve=True, which=0, **fields):
+        call_id = run.pending[which].call_id
+        body = runs.Approval(call_id=call_id, approve=approve, wait_seconds=0, **fields)
+        return self.finish(self.do(runs.approve, run.id, body))
+
+    def events(self, run, *types):
+        return [e for e in self.do(runs.run_events, run.id).events if e.type in types]
+
+
+@pytest.fixture
+def crib(words_only, claude, make_app):
+    return Crib(make_app())
