@@ -11,8 +11,8 @@ from tests.standin import check_tool
 from tests.unit.catalog.samples import taking, tool
 from tests.unit.catalog.test_admit import accepts
 from toolcrib.catalog.admit import FIELDS, admit
-from toolcrib.catalog.repair import rename_keys
-from toolcrib.catalog.schema import upgrade
+from toolcrib.catalog.schema.repair import rename_keys
+from toolcrib.catalog.schema.upgrade import upgrade
 from toolcrib.errors import Invalid, ToolcribError
 from toolcrib.formats.definitions import from_any
 from toolcrib.formats.documents import parse

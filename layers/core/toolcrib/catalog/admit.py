@@ -8,8 +8,8 @@ from pydantic import ValidationError
 from toolcrib.catalog.anthropic_tools import check_entry, entry_name, is_entry
 from toolcrib.catalog.arguments import find_faults
 from toolcrib.catalog.names import possible_names, prefix_of, tool_name
-from toolcrib.catalog.repair import rename, rename_keys, repair
-from toolcrib.catalog.schema import upgrade
+from toolcrib.catalog.schema.repair import rename, rename_keys, repair
+from toolcrib.catalog.schema.upgrade import upgrade
 from toolcrib.catalog.target import check_headers
 from toolcrib.catalog.tool import Json, Original, Tool
 from toolcrib.catalog.values import MAX_TOOL_BYTES, brief, check_value, whole_text

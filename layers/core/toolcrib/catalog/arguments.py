@@ -9,9 +9,9 @@ from functools import cache
 from itertools import islice
 from typing import Any
 
-from toolcrib.catalog.patterns import compile_pattern
-from toolcrib.catalog.repair import rename_keys
-from toolcrib.catalog.schema import upgrade
+from toolcrib.catalog.schema.patterns import compile_pattern
+from toolcrib.catalog.schema.repair import rename_keys
+from toolcrib.catalog.schema.upgrade import upgrade
 from toolcrib.catalog.tool import Json, Tool
 from toolcrib.catalog.values import brief, check_value
 from toolcrib.errors import Invalid

@@ -10,7 +10,7 @@ from toolcrib.access.caller import Caller
 from toolcrib.catalog.admit import RULES_VERSION, admit, under_name
 from toolcrib.catalog.catalog import Catalog
 from toolcrib.catalog.names import possible_names, prefix_of, spare_name, tool_name
-from toolcrib.catalog.schema import upgrade
+from toolcrib.catalog.schema.upgrade import upgrade
 from toolcrib.catalog.tool import Json, Tool
 from toolcrib.errors import Forbidden, Invalid
 from toolcrib.formats.refusal import Refusal

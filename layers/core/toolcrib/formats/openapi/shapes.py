@@ -6,7 +6,7 @@ import re
 from dataclasses import dataclass, field
 from typing import Any
 
-from toolcrib.catalog.patterns import check_pattern, compile_pattern
+from toolcrib.catalog.schema.patterns import check_pattern, compile_pattern
 from toolcrib.catalog.tool import Json
 from toolcrib.errors import Invalid
 from toolcrib.formats.openapi.prose import plain

@@ -6,8 +6,8 @@ from graphlib import CycleError, TopologicalSorter
 from typing import Any
 from urllib.parse import unquote, urljoin
 
-from toolcrib.catalog.dialects import modern
-from toolcrib.catalog.keywords import (
+from toolcrib.catalog.schema.dialects import modern
+from toolcrib.catalog.schema.keywords import (
     IDENTIFIERS,
     NOTES,
     RULES,
@@ -16,7 +16,7 @@ from toolcrib.catalog.keywords import (
     checked_types,
     is_identifier,
 )
-from toolcrib.catalog.patterns import check_pattern
+from toolcrib.catalog.schema.patterns import check_pattern
 from toolcrib.catalog.tool import Json
 from toolcrib.catalog.values import brief
 from toolcrib.errors import Invalid

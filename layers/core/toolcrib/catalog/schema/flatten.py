@@ -6,7 +6,7 @@ The merged schema guides Claude. The original judges the call.
 import json
 from typing import Any
 
-from toolcrib.catalog.schema import DEFS
+from toolcrib.catalog.schema.upgrade import DEFS
 from toolcrib.catalog.tool import Json
 from toolcrib.catalog.values import brief
 from toolcrib.errors import Invalid

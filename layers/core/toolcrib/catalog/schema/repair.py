@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 from typing import Any
 
-from toolcrib.catalog.flatten import COMBINATORS, flatten
 from toolcrib.catalog.names import argument_names, spelled
-from toolcrib.catalog.patterns import is_portable
-from toolcrib.catalog.schema import DEFS, upgrade
+from toolcrib.catalog.schema.flatten import COMBINATORS, flatten
+from toolcrib.catalog.schema.patterns import is_portable
+from toolcrib.catalog.schema.upgrade import DEFS, upgrade
 from toolcrib.catalog.tool import Json
 from toolcrib.errors import Invalid
 
