@@ -12,7 +12,6 @@ from toolcrib.catalog.tool import Json
 from toolcrib.claude.stream import Answer, ask, check_model
 from toolcrib.cli.common import note
 from toolcrib.client.connection import Connection
-from toolcrib.client.requests import pages
 from toolcrib.errors import Invalid, Unavailable
 from toolcrib.operations.tools import list_tools
 from toolcrib.runs.conversation import BYTES_PER_TOKEN, found_by_server
@@ -39,8 +38,7 @@ def builtin_ranker(connection: Connection, mode: str, queries: Sequence[Labelled
     check_model(model := read_settings().model)
     tools = [
         tool.definition() | {"defer_loading": True}
-        for page in pages(connection, list_tools)
-        for tool in page.tools
+        for tool in connection.read_all(list_tools).tools
         if tool.callable
     ]
     if not 1 <= len(tools) <= MAX_DEFERRED_TOOLS:

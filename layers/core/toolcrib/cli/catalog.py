@@ -8,7 +8,7 @@ import typer
 
 from toolcrib.cli import source_options as options
 from toolcrib.cli import sources
-from toolcrib.cli.common import AsJson, connection, note, print_json, print_table, read_all, say
+from toolcrib.cli.common import AsJson, connection, note, print_json, print_table, say
 from toolcrib.cli.import_report import count, finish
 
 commands = typer.Typer()
@@ -69,7 +69,7 @@ def export(
 
     with connection() as c:
         found = [c.send(get_source, source)] if source else sources.all_sources(c)
-        records = read_all(lambda cursor: c.send(export_tools, cursor, source), "tools").tools
+        records = c.read_all(export_tools, source=source).tools
     data = Export(sources=found, tools=records).as_file()
     if file is None:
         typer.echo(data, nl=False)
@@ -93,7 +93,7 @@ def list_(source: OfSource = None, as_json: AsJson = False) -> None:
     from toolcrib.operations.tools import list_tools
 
     with connection() as c:
-        found = read_all(lambda cursor: c.send(list_tools, cursor, source), "tools")
+        found = c.read_all(list_tools, source=source)
     if as_json:
         print_json(found)
         return

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import re
 import sys
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import closing
-from typing import TYPE_CHECKING, Annotated, NoReturn, TypeVar
+from typing import TYPE_CHECKING, Annotated, NoReturn
 
 import typer
 
@@ -14,8 +14,8 @@ if TYPE_CHECKING:
     from pydantic import BaseModel
 
     from toolcrib.client.connection import Connection
+    from toolcrib.search.status import Status
 
-Page = TypeVar("Page", bound="BaseModel")
 AsJson = Annotated[bool, typer.Option("--json", help="Print the HTTP API's reply.")]
 
 # Escape sequences and direction overrides, with which outside text could redraw the terminal.
@@ -27,15 +27,6 @@ def connection() -> closing[Connection]:
     from toolcrib.settings import read_settings
 
     return closing(connect(read_settings()))
-
-
-def read_all(read_page: Callable[[str | None], Page], field: str) -> Page:
-    """Join the pages of a list into one reply."""
-    reply = page = read_page(None)
-    while cursor := getattr(page, "next_cursor"):  # noqa: B009
-        page = read_page(cursor)
-        getattr(reply, field).extend(getattr(page, field))
-    return reply.model_copy(update={"next_cursor": None})
 
 
 def plain(text: str) -> str:
@@ -56,6 +47,14 @@ def print_json(reply: BaseModel) -> None:
     typer.echo(reply.model_dump_json(indent=2).encode())  # UTF-8, whatever the locale.
 
 
+def print_reply(reply: BaseModel, text: str, as_json: bool) -> None:
+    """Print the reply itself under --json, and otherwise the text."""
+    if as_json:
+        print_json(reply)
+    else:
+        say(text)
+
+
 def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """Print aligned columns. Only the last is cut to fit a terminal, so names stay whole."""
     import shutil
@@ -66,6 +65,28 @@ def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> Non
     for line in lines:
         text = "  ".join(map(str.ljust, line, widths)).rstrip()
         typer.echo(f"{text[: room - 1]}…" if len(text) > room and sys.stdout.isatty() else text)
+
+
+def wait_for_index(connection: Connection) -> Status:
+    """Show progress until all tools are embedded, or say why they will not be."""
+    from rich.console import Console
+
+    from toolcrib.client.indexing import follow_index
+    from toolcrib.client.progress import progress
+
+    statuses, console = follow_index(connection), Console(stderr=True)
+    status = next(statuses)
+    total = status.pending
+    if total > 500 and not console.is_terminal:
+        note(f"Indexing {total:,} tools.")
+    with progress("Indexing", "Indexed", total, as_bar=console.is_terminal) as reach:
+        for status in statuses:
+            reach(max(total - status.pending, 0))
+    if status.behind or status.rebuilding:
+        note("The indexer has stalled; see its log. Search finds the tools by their words.")
+    if status.model_error:
+        note(f"Search goes by words alone, for lack of the embedding model: {status.model_error}.")
+    return status
 
 
 def fail(exc: Exception) -> NoReturn:

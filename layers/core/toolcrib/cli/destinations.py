@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from toolcrib.cli.common import AsJson, connection, print_json, print_table, read_all, say
+from toolcrib.cli.common import AsJson, connection, print_json, print_table, say
 
 if TYPE_CHECKING:
     from pydantic import BaseModel
@@ -46,9 +46,7 @@ def list_destinations(as_json: AsJson = False) -> None:
     from toolcrib.operations import destinations as operations
 
     with connection() as c:
-        whole = read_all(
-            lambda cursor: c.send(operations.list_destinations, cursor), "destinations"
-        )
+        whole = c.read_all(operations.list_destinations)
     if as_json:
         print_json(whole)
     else:
@@ -71,7 +69,7 @@ def list_deliveries(as_json: AsJson = False) -> None:
     from toolcrib.operations import destinations as operations
 
     with connection() as c:
-        whole = read_all(lambda cursor: c.send(operations.list_deliveries, cursor), "deliveries")
+        whole = c.read_all(operations.list_deliveries)
     if as_json:
         print_json(whole)
     else:

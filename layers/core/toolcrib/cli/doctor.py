@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from toolcrib.cli.common import AsJson, connection, print_json, read_all, say
+from toolcrib.cli.common import AsJson, connection, print_json, say
 
 if TYPE_CHECKING:
     from toolcrib.client.connection import Connection
@@ -55,7 +55,7 @@ def _checks(live: bool) -> Iterator[Check]:
             yield Check(name="settings", status="ok", detail=detail)
             if me.role == "admin":
                 yield from service.send(run_checks).checks
-                listed = read_all(lambda cursor: service.send(list_sources, cursor), "sources")
+                listed = service.read_all(list_sources)
                 yield from (_source(service, source) for source in listed.sources)
             else:
                 detail = "It was not checked, because that takes an admin's key."

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from toolcrib.cli.common import AsJson, connection, note, read_all, say
+from toolcrib.cli.common import AsJson, connection, note, say, wait_for_index
 
 # Few enough for the lowest tier of Anthropic's rate limits.
 _REQUESTS_AT_ONCE = 4
@@ -28,7 +28,6 @@ def enrich(
     import anthropic
 
     from toolcrib.claude.stream import Answer, Failure, ask
-    from toolcrib.cli.search import wait_for_index
     from toolcrib.errors import Invalid, NotFound, Unavailable
     from toolcrib.operations.search import index_status
     from toolcrib.operations.tools import list_tools, set_tool
@@ -40,7 +39,7 @@ def enrich(
     stop, done, failure = threading.Event(), 0, None
     with connection() as c:
         c.send(index_status)  # A key that could not store the hints is refused before any cost.
-        listed = read_all(lambda cursor: c.send(list_tools, cursor, source), "tools").tools
+        listed = c.read_all(list_tools, source=source).tools
         tools = [tool for tool in listed if tool.callable and not tool.hints]
         step = hints.TOOLS_PER_REQUEST
         batches = [tools[start : start + step] for start in range(0, len(tools), step)]

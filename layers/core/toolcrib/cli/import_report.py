@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import typer
 
-from toolcrib.cli.common import note, print_json, say
+from toolcrib.cli.common import note, print_json, say, wait_for_index
 
 if TYPE_CHECKING:
     from toolcrib.client.connection import Connection
@@ -23,8 +23,6 @@ def count(number: int) -> str:
 def finish(c: Connection, report: Report, as_json: bool) -> None:
     """Wait until the tools can be found, and print the report. A refusal makes the status 1."""
     if report.stored and not report.dry_run:
-        from toolcrib.cli.search import wait_for_index
-
         wait_for_index(c)
     if as_json:
         print_json(report)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from toolcrib.cli.common import AsJson, connection, note, print_json, print_table, read_all, say
+from toolcrib.cli.common import AsJson, connection, note, print_json, print_table, say
 
 if TYPE_CHECKING:
     from toolcrib.operations.keys import NewKey
@@ -46,7 +46,7 @@ def list_(as_json: AsJson = False) -> None:
     from toolcrib.operations.keys import list_keys
 
     with connection() as service:
-        reply = read_all(lambda cursor: service.send(list_keys, cursor), "keys")
+        reply = service.read_all(list_keys)
     if as_json:
         return print_json(reply)
     print_table(

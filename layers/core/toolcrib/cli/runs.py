@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from toolcrib.cli.ask import EXIT_STATUS, approver, report, show_event, show_pending
-from toolcrib.cli.common import AsJson, connection, print_json, print_table, read_all, say
+from toolcrib.cli.common import AsJson, connection, print_json, print_table, say
 
 commands = typer.Typer()
 runs = typer.Typer(help="List, read, approve and cancel runs.", no_args_is_help=True)
@@ -52,7 +52,7 @@ def list_runs(
 
     with connection() as service:
         if waiting:
-            reply = read_all(lambda cursor: service.send(list_runs, "waiting", cursor), "runs")
+            reply = service.read_all(list_runs, status="waiting")
         else:
             reply = service.send(list_runs)
     if as_json:
@@ -122,7 +122,7 @@ def list_threads(owner: Owner = None, as_json: AsJson = False) -> None:
     from toolcrib.operations.threads import list_threads
 
     with connection() as service:
-        reply = read_all(lambda cursor: service.send(list_threads, owner, cursor), "threads")
+        reply = service.read_all(list_threads, owner=owner)
     if as_json:
         return print_json(reply)
     print_table(

@@ -7,14 +7,21 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from toolcrib.cli.common import AsJson, connection, note, print_json, print_table, read_all, say
+from toolcrib.cli.common import (
+    AsJson,
+    connection,
+    note,
+    print_json,
+    print_table,
+    say,
+    wait_for_index,
+)
 from toolcrib.cli.enrich import enrich
 from toolcrib.search.limits import Mode
 
 if TYPE_CHECKING:
     from toolcrib.client.connection import Connection
     from toolcrib.search.evaluation import Evaluation, Labelled, Ranker
-    from toolcrib.search.status import Status
 
 commands = typer.Typer()
 
@@ -107,7 +114,7 @@ def run_evaluation(
     from toolcrib.operations.tools import list_tools
     from toolcrib.search.evaluation import Evaluation, score
 
-    tools = read_all(lambda cursor: connection.send(list_tools, cursor), "tools").tools
+    tools = connection.read_all(list_tools).tools
     known = {tool.name for tool in tools if tool.callable}
     for row in queries:
         # A label may have the name that a tool had before its import repaired it.
@@ -154,25 +161,3 @@ def forget(
         print_json(reply)
     else:
         say(f"Histories cleared: {reply.callers:,}.")
-
-
-def wait_for_index(connection: Connection) -> Status:
-    """Show progress until all tools are embedded, or say why they will not be."""
-    from rich.console import Console
-
-    from toolcrib.client.indexing import follow_index
-    from toolcrib.client.progress import progress
-
-    statuses, console = follow_index(connection), Console(stderr=True)
-    status = next(statuses)
-    total = status.pending
-    if total > 500 and not console.is_terminal:
-        note(f"Indexing {total:,} tools.")
-    with progress("Indexing", "Indexed", total, as_bar=console.is_terminal) as reach:
-        for status in statuses:
-            reach(max(total - status.pending, 0))
-    if status.behind or status.rebuilding:
-        note("The indexer has stalled; see its log. Search finds the tools by their words.")
-    if status.model_error:
-        note(f"Search goes by words alone, for lack of the embedding model: {status.model_error}.")
-    return status

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from toolcrib.cli import source_options as options
-from toolcrib.cli.common import AsJson, connection, note, print_json, print_table, read_all, say
+from toolcrib.cli.common import AsJson, connection, note, print_json, print_table, say
 from toolcrib.cli.import_report import count, finish
 
 if TYPE_CHECKING:
@@ -161,4 +161,4 @@ def _syncable(c: Connection) -> list[str]:
 def all_sources(c: Connection) -> list[Source]:
     from toolcrib.operations.sources import list_sources
 
-    return read_all(lambda cursor: c.send(list_sources, cursor), "sources").sources
+    return c.read_all(list_sources).sources

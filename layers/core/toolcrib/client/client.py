@@ -6,14 +6,16 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
+from pydantic import ValidationError
+from pydantic_core import from_json, to_json
+
 from toolcrib.catalog.tool import Json, Tool
 from toolcrib.client.connection import connect
 from toolcrib.client.following import Approver, Follower, OnEvent
 from toolcrib.client.functions import Function, by_name, definition_of
 from toolcrib.client.indexing import follow_index
-from toolcrib.client.requests import checked, pages
-from toolcrib.errors import Invalid, NotFound, RateLimited, Unavailable
-from toolcrib.operations import direct_call, runs, search
+from toolcrib.errors import Invalid, NotFound, RateLimited, Unavailable, explain
+from toolcrib.operations import R, direct_call, runs, search
 from toolcrib.operations import tools as catalog
 from toolcrib.runs.events import Event
 from toolcrib.runs.models import Run, RunRequest
@@ -40,7 +42,7 @@ class Client:
         self._follower = Follower(self.connection)
 
     def search(self, query: str, mode: Mode = "hybrid", limit: int = 5) -> list[search.Hit]:
-        request = checked(search.SearchRequest, query=query, mode=mode, limit=limit)
+        request = _checked(search.SearchRequest, query=query, mode=mode, limit=limit)
         reply = search.search_all(self.connection.send, request)
         if reply.note and "Searched by words alone" in reply.note:
             warnings.warn(reply.note, stacklevel=2)
@@ -58,7 +60,7 @@ class Client:
         """Call one tool. If it is left to wait for approval, the reply is an error result."""
         if idempotency_key and not re.fullmatch("[!-~]{1,256}", idempotency_key):
             raise Invalid("An idempotency key has at most 256 ASCII characters, and no spaces.")
-        request = checked(direct_call.CallRequest, input={} if input is None else input, user=user)
+        request = _checked(direct_call.CallRequest, input={} if input is None else input, user=user)
         reply = self.connection.send(direct_call.call_tool, name, request, idempotency_key)
         if reply.run_id and reply.is_error:  # Its run may not have ended yet.
             run = self.wait(reply.run_id, approve=approve)
@@ -110,7 +112,7 @@ class Client:
                 raise NotFound(f"{name} is not in the catalog. `Client.add` it first.") from None
         if on_event:
             fields["wait_seconds"] = 0
-        request = checked(RunRequest, message=message, thread_id=thread_id, **fields)
+        request = _checked(RunRequest, message=message, thread_id=thread_id, **fields)
         run = self.connection.send(runs.start_run, request)
         if run.ended and not on_event:
             return run
@@ -118,7 +120,7 @@ class Client:
 
     def start(self, /, message: str, thread_id: str | None = None, **fields: Any) -> Run:
         """Send a message, and return its run at once."""
-        request = checked(
+        request = _checked(
             RunRequest, message=message, thread_id=thread_id, wait_seconds=0, **fields
         )
         return self.connection.send(runs.start_run, request)
@@ -162,7 +164,7 @@ class Client:
         reason: str | None = None,
     ) -> Run:
         """Approve or decline a pending call, and return the run once it has ended or waits."""
-        decision = checked(
+        decision = _checked(
             runs.Approval, call_id=call_id, approve=approve, user=user, reason=reason
         )
         return self._settled(self.connection.send(runs.approve, run_id, decision))
@@ -171,7 +173,7 @@ class Client:
         self, run_id: str, call_id: str, content: Any, *, is_error: bool = False
     ) -> Run:
         """Answer a call that the caller runs, and return the run once it has ended or waits."""
-        result = checked(runs.CallerResult, call_id=call_id, content=content, is_error=is_error)
+        result = _checked(runs.CallerResult, call_id=call_id, content=content, is_error=is_error)
         return self._settled(self.connection.send(runs.tool_result, run_id, result))
 
     def cancel(self, run_id: str) -> Run:
@@ -203,15 +205,14 @@ class Client:
         """Do what `toolcrib import` does with a file or URL. `settings` are those of a source."""
         from toolcrib.client.importing import Import
 
-        checked(SourceSettings, **settings)
+        _checked(SourceSettings, **settings)
         name = None if source is None else check_name(source)
         report = Import(self.connection, name, settings, dry_run, loosen=False).run(str(location))
         list(follow_index(self.connection))
         return report
 
     def tools(self, source: str | None = None) -> list[Tool]:
-        listed = pages(self.connection, catalog.list_tools, source=source)
-        return [tool for page in listed for tool in page.tools]
+        return self.connection.read_all(catalog.list_tools, source=source).tools
 
     def get(self, name: str) -> Tool:
         return self.connection.send(catalog.get_tool, name)
@@ -230,3 +231,15 @@ class Client:
 
     def _settled(self, run: Run) -> Run:
         return run if run.settled else self.wait(run.id)
+
+
+def _checked(model: type[R], /, **fields: Any) -> R:
+    """Build a request by way of JSON, so that local data and a server get and refuse the same."""
+    try:
+        return model(**from_json(to_json(fields), allow_inf_nan=False))
+    except ValidationError as exc:
+        unknown = fields.keys() - model.model_fields.keys()
+        known = f". The fields are {', '.join(model.model_fields)}." if unknown else ""
+        raise Invalid(explain(exc.errors()) + known) from None
+    except ValueError as exc:
+        raise Invalid(f"An argument is not JSON: {exc}") from None

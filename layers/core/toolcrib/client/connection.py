@@ -1,8 +1,9 @@
 """Run operations on the local data or on a server."""
 
 import inspect
+from abc import ABC, abstractmethod
 from functools import cache
-from typing import Any, Protocol, get_type_hints
+from typing import Any, get_type_hints
 from urllib.parse import quote
 
 from pydantic import BaseModel, ValidationError
@@ -21,20 +22,33 @@ _signature, _type_hints = cache(inspect.signature), cache(get_type_hints)
 _ERRORS = {error.status: error for error in ToolcribError.__subclasses__()}
 
 
-class Connection(Protocol):
+class Connection(ABC):
+    @abstractmethod
     def send(self, operation: Operation[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R: ...
 
+    @abstractmethod
     def resume(self, run_id: str) -> None:
         """See that the run goes on even if the process that worked on it has ended."""
 
+    @abstractmethod
     def close(self) -> None: ...
+
+    def read_all(self, operation: Operation[..., R], /, **arguments: Any) -> R:
+        """Read every page of a listing, and return them joined into one reply."""
+        whole = page = self.send(operation, **arguments)
+        while cursor := dict(page)["next_cursor"]:
+            page = self.send(operation, cursor=cursor, **arguments)
+            for field, items in page:
+                if isinstance(items, list):
+                    getattr(whole, field).extend(items)
+        return whole.model_copy(update={"next_cursor": None})
 
 
 def connect(settings: Settings) -> Connection:
     return Remote(settings) if settings.url else Local(LocalApp(settings))
 
 
-class Local:
+class Local(Connection):
     def __init__(self, app: LocalApp) -> None:
         self.app = app
 
@@ -48,7 +62,7 @@ class Local:
         self.app.close()
 
 
-class Remote:
+class Remote(Connection):
     def __init__(self, settings: Settings) -> None:
         import httpx2
 

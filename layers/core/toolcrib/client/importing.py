@@ -12,7 +12,6 @@ from toolcrib.access.caller import LOCAL
 from toolcrib.catalog.admit import admit
 from toolcrib.client.batches import prune_requests, with_progress
 from toolcrib.client.connection import Connection, Local
-from toolcrib.client.requests import pages
 from toolcrib.errors import Invalid, NotFound, ToolcribError, Unavailable
 from toolcrib.formats import documents, mcp_config
 from toolcrib.formats.definitions import definitions_in
@@ -105,8 +104,9 @@ class Import:
             self._claim(name, lambda other: place in (other.location, other.uploaded_from))
         settings = self._settings(**{"location" if lasts else "uploaded_from": place})
         stored = self._find(name)
-        for page in pages(self._connection, ops.list_sources) if stored is None else ():
-            twins = [other.name for other in page.sources if other.location == place]
+        if stored is None:
+            others = self._connection.read_all(ops.list_sources).sources
+            twins = [other.name for other in others if other.location == place]
             report.notes += [f"The source {twin} came from here too, and stays." for twin in twins]
         source = (stored or Source(name=name)).updated(settings)
         listing = list_document(document, place if has_folder else None, source)

@@ -10,7 +10,6 @@ from toolcrib.catalog.anthropic_tools import entry_name
 from toolcrib.catalog.tool import READ_RESULT_TOOL, SEARCH_TOOL, Json
 from toolcrib.client.connection import Connection
 from toolcrib.client.functions import Function, definition_of
-from toolcrib.client.requests import pages
 from toolcrib.errors import Invalid, explain
 from toolcrib.operations.loop import open_loop
 from toolcrib.operations.tools import list_entries
@@ -48,7 +47,7 @@ def begin(connection: Connection, tools: Iterable[Function | Json], entries: boo
             raise Invalid(f"The name {name!r} is taken. Give one of your tools another.")
         own[name] = deepcopy(definition)
     if entries:
-        kept = [tool.entry for page in pages(connection, list_entries) for tool in page.tools]
+        kept = [tool.entry for tool in connection.read_all(list_entries).tools]
         own = {entry_name(entry): entry for entry in kept if entry} | own
     opening = connection.send(open_loop)
     merged = {tool["name"]: tool for tool in opening.tools} | own

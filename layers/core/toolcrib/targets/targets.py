@@ -24,11 +24,12 @@ from toolcrib.catalog.target import (
 from toolcrib.catalog.tool import Json, Tool
 from toolcrib.errors import Invalid, ToolcribError
 from toolcrib.ports import Cloud, Secrets
-from toolcrib.targets import function, http
+from toolcrib.targets import function
 from toolcrib.targets.credentials import Credentials
 from toolcrib.targets.download import new_client
+from toolcrib.targets.http.call import send
+from toolcrib.targets.http.request import build_request
 from toolcrib.targets.redaction import Redactor
-from toolcrib.targets.request import build_request
 from toolcrib.targets.result import CallContext, ToolResult, doubt, left_s, timed_out
 
 if TYPE_CHECKING:
@@ -97,7 +98,7 @@ class Targets:
             case HttpTarget():
                 request = build_request(self._http(), tool, arguments, context)
                 authorize = partial(self._credentials.authorize, tool.auth) if tool.auth else None
-                return http.send(self._http(), tool, request, authorize, self._redactor, deadline)
+                return send(self._http(), tool, request, authorize, self._redactor, deadline)
             case McpTarget() | StdioTarget():
                 return self._mcp().call(tool, arguments, context, deadline)
             case LambdaTarget():

@@ -14,7 +14,7 @@ from toolcrib.formats.openapi.references import References, mapping
 from toolcrib.formats.openapi.schemas import MAX_SCHEMA_BYTES, Schemas, TooBig
 from toolcrib.formats.openapi.security import security_schemes
 from toolcrib.formats.openapi.shapes import Shapes
-from toolcrib.targets.request import RESERVED_HEADERS
+from toolcrib.targets.http.request import RESERVED_HEADERS
 
 # That many of the longest names that Claude takes, with their types, fit in a schema.
 MAX_LISTED_PARAMETERS = 200

@@ -8,8 +8,7 @@ from toolcrib.formats.openapi.operations import Operation, described
 from toolcrib.formats.openapi.prose import plain
 from toolcrib.formats.openapi.references import mapping
 from toolcrib.formats.openapi.shapes import Shape, Shapes
-from toolcrib.targets.bodies import BINARY, FORM, MULTIPART
-from toolcrib.targets.styles import essence, is_json, is_text
+from toolcrib.targets.http.encoding import BINARY, FORM, MULTIPART, essence, is_json, is_text
 
 STYLES = ("form", "spaceDelimited", "pipeDelimited", "tabDelimited", "deepObject")
 WHOLE = "body"

@@ -23,7 +23,7 @@ from toolcrib.formats.openapi.references import References, is_reference, listed
 from toolcrib.formats.openapi.servers import NO_SERVER, checked_base, find_server
 from toolcrib.formats.policy import is_action, name_acts
 from toolcrib.formats.refusal import Refusal
-from toolcrib.targets.styles import is_json
+from toolcrib.targets.http.encoding import is_json
 
 
 def convert(

@@ -9,8 +9,7 @@ from toolcrib.errors import Invalid, NotFound
 from toolcrib.formats.openapi import paths
 from toolcrib.formats.openapi.references import References, is_reference, listed, mapping
 from toolcrib.formats.refusal import Refusal
-from toolcrib.targets.bodies import FORM, MULTIPART
-from toolcrib.targets.styles import essence
+from toolcrib.targets.http.encoding import FORM, MULTIPART, essence
 
 METHODS = ("get", "head", "post", "put", "patch", "delete", "options", "trace")
 # What is wrong with one operation. Anything else, such as a host that is down, stops the import.

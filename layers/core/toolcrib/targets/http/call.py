@@ -6,10 +6,10 @@ import httpx2
 
 from toolcrib.catalog.tool import Tool
 from toolcrib.errors import ToolcribError
-from toolcrib.targets import styles
 from toolcrib.targets.content import media_block
 from toolcrib.targets.credentials import Authorize
 from toolcrib.targets.download import MAX_DOWNLOAD_BYTES, Download, download
+from toolcrib.targets.http.encoding import essence, is_text
 from toolcrib.targets.redaction import Redactor
 from toolcrib.targets.result import ToolResult, doubt, timed_out, turned_away
 
@@ -75,7 +75,7 @@ def _redirected(response: httpx2.Response) -> httpx2.Request | None:
 def _result(tool: Tool, reply: Download, redactor: Redactor, redirected: bool) -> ToolResult:
     response = reply.response
     status = f"HTTP {response.status_code} {response.reason_phrase}".rstrip()
-    media_type = styles.essence(response.headers.get("Content-Type", ""))
+    media_type = essence(response.headers.get("Content-Type", ""))
     text = _text(reply, media_type)
     if reply.cut:
         start = redactor.text(text or "")[:-CUT_MARGIN_CHARS]
@@ -104,7 +104,7 @@ def _result(tool: Tool, reply: Download, redactor: Redactor, redirected: bool) -
 def _text(reply: Download, media_type: str) -> str | None:
     """Return the body as text, or None if it is a file."""
     response = reply.response
-    if not styles.is_text(media_type) and (b"\0" in reply.body or reply.body.startswith(b"%PDF-")):
+    if not is_text(media_type) and (b"\0" in reply.body or reply.body.startswith(b"%PDF-")):
         return None
     encoding = response.charset_encoding and response.encoding
     return reply.body.decode(encoding or detect_encoding(reply.body), "replace").lstrip("\ufeff")

@@ -9,8 +9,7 @@ import httpx2
 from toolcrib.catalog.target import PLACEHOLDER, Body, HttpTarget, Parameter
 from toolcrib.catalog.tool import Json, Tool
 from toolcrib.errors import Invalid
-from toolcrib.targets import styles
-from toolcrib.targets.bodies import encode_body
+from toolcrib.targets.http import encoding
 from toolcrib.targets.result import USER_HEADER, CallContext
 
 # These route or frame a request, or say who makes it, so no argument may set them.
@@ -63,14 +62,14 @@ def _build(
             fields[argument] = value
             continue
         if how is _IN_QUERY and isinstance(value, dict):
-            value = styles.to_json(value)
+            value = encoding.to_json(value)
         name = how.name or argument
         if how.place == "header":
             headers[name] = _header(name, value, how)
         elif how.place == "cookie":
-            cookies += map("=".join, styles.pairs(name, value, how, _escape_cookie))
+            cookies += map("=".join, encoding.pairs(name, value, how, _escape_cookie))
         else:
-            for key, text in styles.pairs(name, value, how):
+            for key, text in encoding.pairs(name, value, how):
                 if any(_clash(unquote(key), other) for other in fixed):
                     raise Invalid(f"{unquote(key)!r} is fixed by the tool and cannot be given.")
                 queries.append(f"{key}={text}")
@@ -78,7 +77,7 @@ def _build(
     if cookies:
         headers["Cookie"] = "; ".join(cookies)
     content = None
-    if body and (encoded := encode_body(body, fields)):
+    if body and (encoded := encoding.encode_body(body, fields)):
         headers["Content-Type"], content = encoded
     headers.update(context.headers())
     query = "&".join(filter(None, queries))
@@ -96,7 +95,7 @@ def _fill_segment(segment: str, target: HttpTarget, arguments: Json) -> str:
     def fill(match: re.Match[str]) -> str:
         argument = match[1]
         how, value = target.parameters.get(argument, _IN_PATH), arguments.get(argument)
-        text = styles.single(how.name or argument, value, how)
+        text = encoding.single(how.name or argument, value, how)
         steps = _steps(text)
         if value in (None, "", [], {}) or not "".join(steps).strip():
             raise Invalid(f"{argument!r} is part of the URL's path and cannot be empty or missing.")
@@ -121,13 +120,13 @@ def _fill_query(pair: str, arguments: Json) -> str:
     """A pair whose argument is not given is left out."""
     if any(arguments.get(name) is None for name in PLACEHOLDER.findall(pair)):
         return ""
-    return PLACEHOLDER.sub(lambda match: styles.single("", arguments[match[1]], _IN_PATH), pair)
+    return PLACEHOLDER.sub(lambda match: encoding.single("", arguments[match[1]], _IN_PATH), pair)
 
 
 def _header(name: str, value: Any, how: Parameter) -> str:
     if name.lower() in RESERVED_HEADERS:
         raise Invalid(f"An argument cannot set the {name} header.")
-    text = styles.single(name, value, how, str)
+    text = encoding.single(name, value, how, str)
     if re.search(r"[\x00-\x08\x0a-\x1f\x7f]", text):
         raise Invalid(f"{name!r} is a header and cannot hold line breaks or control characters.")
     return text.strip(" \t")
