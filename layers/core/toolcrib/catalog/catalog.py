@@ -1,6 +1,7 @@
 """The catalog is the one source of truth about tools. Its log lets every index follow it."""
 
 import json
+import random
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -15,6 +16,10 @@ _TOOLS = "catalog/tools"
 _LOG = "catalog/log"
 # The names of the tools that have an `entry`.
 _ENTRIES = "entries"
+# Every run reads the revision several times, which is more than one DynamoDB partition can serve.
+# So each write saves copies of it in partitions of their own, and a reader takes any one of them.
+_REVISION_COPIES = [f"catalog/revision/{number}" for number in range(6)]
+_MAX_CACHED_TOOLS = 2000
 
 
 @dataclass(frozen=True)
@@ -40,17 +45,26 @@ class Catalog:
     def __init__(self, store: Store, on_change: Callable[[], None]) -> None:
         self._store = store
         self._on_change = on_change
+        self._cached: tuple[int, dict[str, Tool | None]] = (0, {})
 
     def through(self, store: Store) -> "Catalog":
         return Catalog(store, self._on_change)
 
     def get(self, name: str, caller: Caller) -> Tool:
-        item = (
-            self._store.get(_TOOLS, name) if is_tool_name(name) and caller.may_use(name) else None
-        )
-        if item is None:
-            raise NotFound(f"There is no tool named {name!r}.")
-        return Tool.model_validate_json(item.value)
+        if is_tool_name(name) and caller.may_use(name) and (found := self.current([name])):
+            return found[name]
+        raise NotFound(f"There is no tool named {name!r}.")
+
+    def current(self, names: Collection[str]) -> dict[str, Tool]:
+        """Return what `get_many` would, but read a tool only once while the revision stands."""
+        revision = self.revision()
+        cached_revision, tools = self._cached
+        if revision != cached_revision or len(tools) > _MAX_CACHED_TOOLS:
+            tools = {}
+            self._cached = (revision, tools)
+        if unread := [name for name in names if name not in tools]:
+            tools.update(dict.fromkeys(unread) | self.get_many(unread))
+        return {name: tool for name in names if (tool := tools[name])}
 
     def get_many(self, names: Collection[str]) -> dict[str, Tool]:
         items = self._store.get_many(_TOOLS, names)
@@ -62,12 +76,14 @@ class Catalog:
             yield Tool.model_validate_json(item.value)
 
     def changes(self, after: int, limit: int | None = None) -> list[Change]:
+        if self.revision() == after:
+            return []
         items = self._store.scan(_LOG, after=f"{after:012d}", limit=limit)
         return [Change(int(item.key), json.loads(item.value)) for item in items]
 
     def revision(self) -> int:
-        last = self._store.scan(_LOG, limit=1, reverse=True)
-        return int(last[0].key) if last else 0
+        copy = self._store.get(random.choice(_REVISION_COPIES), "latest")
+        return int(copy.value) if copy else self._logged_revision()
 
     def entries(self) -> list[Tool]:
         """Return the enabled tools that are Anthropic's own entries, without reading the rest."""
@@ -90,7 +106,7 @@ class Catalog:
         writes: list[Write] = []
         for name in {**tools, **beside}:
             # A name takes up to three writes, and the log and an import's fence one each.
-            if len(writes) + 5 > MAX_WRITES:
+            if len(writes) + 5 + len(_REVISION_COPIES) > MAX_WRITES:
                 self._commit(names, writes)
                 names, writes = [], []
             if name in beside:
@@ -114,11 +130,16 @@ class Catalog:
             self._store.write(writes)
             return
         while True:
-            revision = self.revision()
-            entry = Put(_LOG, f"{revision + 1:012d}", json.dumps(names).encode(), ABSENT)
+            revision = self._logged_revision() + 1
+            entry = Put(_LOG, f"{revision:012d}", json.dumps(names).encode(), ABSENT)
+            copies = [Put(copy, "latest", b"%d" % revision) for copy in _REVISION_COPIES]
             try:
-                self._store.write([*writes, entry])
+                self._store.write([*writes, entry, *copies])
                 return
             except Conflict:
-                if self.revision() == revision:
+                if self._logged_revision() < revision:
                     raise  # Otherwise another writer took this revision.
+
+    def _logged_revision(self) -> int:
+        last = self._store.scan(_LOG, limit=1, reverse=True)
+        return int(last[0].key) if last else 0

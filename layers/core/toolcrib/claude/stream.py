@@ -74,11 +74,15 @@ def ask(
 
     reply = reply or Reply()
     try:
+        client, body = connect(), request | {"stream": True}
         # Bytes go in and plain events come out. The SDK's walk over the history and its model for
-        # each event take longer than all the rest of a step.
-        with connect().post(
+        # each event take longer than all the rest of a step. Only a cloud's client needs the
+        # request as a dictionary, because it rewrites parts of it.
+        is_plain = type(client) is anthropic.Anthropic
+        with client.post(
             "/v1/messages",
-            content=to_json(request | {"stream": True}),
+            content=to_json(body) if is_plain else None,
+            body=None if is_plain else body,
             options={"timeout": httpx2.Timeout(_SILENCE_S, connect=5)},
             cast_to=object,
             stream=True,

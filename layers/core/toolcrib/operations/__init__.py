@@ -9,7 +9,7 @@ the header `Idempotency-Key`, and any other argument goes in the query. The resu
 
 import pkgutil
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from importlib import import_module
 from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
@@ -44,6 +44,22 @@ def operation(
     method: str, path: str, role: Role
 ) -> Callable[[Callable[Concatenate[App, Caller, P], R]], Operation[P, R]]:
     return lambda function: Operation(method, path, role, function)
+
+
+def page(items: Iterable[tuple[str, R]], limit: int) -> tuple[list[R], str | None]:
+    """Return the first items that fit in a reply, and the cursor for the rest, if there are more.
+
+    Each item comes with the cursor that leads to what follows it.
+    """
+    taken: list[R] = []
+    size_bytes, last_cursor = 0, None
+    for cursor, item in items:
+        size_bytes += len(item.model_dump_json().encode()) + 1
+        if taken and (size_bytes > MAX_PAGE_BYTES or len(taken) == limit):
+            return taken, last_cursor
+        taken.append(item)
+        last_cursor = cursor
+    return taken, None
 
 
 def position(cursor: str | None) -> int:

@@ -1,0 +1,25 @@
+"""The one place that builds a client for Claude's API."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from toolcrib.settings import AwsSettings, Settings
+
+if TYPE_CHECKING:
+    import anthropic
+
+
+def new_client(
+    settings: Settings, api_key: str | None = None, *, retries: int = 0
+) -> anthropic.Anthropic:
+    """Build the client that the settings ask for. With no key, the SDK finds its own.
+
+    The SDK sleeps between its retries, so a run asks for none and lets the queue do the waiting.
+    """
+    import anthropic  # Takes seconds, which only a model call should pay.
+
+    if isinstance(settings, AwsSettings) and settings.claude_workspace_id:
+        workspace_id = settings.claude_workspace_id
+        return anthropic.AnthropicAWS(workspace_id=workspace_id, max_retries=retries)
+    return anthropic.Anthropic(api_key=api_key, max_retries=retries)
