@@ -113,7 +113,7 @@ def test_a_server_that_ignores_the_end_of_its_input_still_ends_with_the_process(
 import time
 from toolcrib.catalog.tool import Tool
 from toolcrib.targets.result import CallContext
-from toolcrib.targets.mcp import McpClients
+from toolcrib.targets.mcp.clients import McpClients
 target = dict(type="stdio", command={sys.executable!r}, args=["-c", {stubborn!r}, "{{}}"], tool="t")
 tool = Tool(name="t", input_schema={{}}, target=target)
 print(McpClients(str, print).call(tool, {{}}, CallContext("k"), time.monotonic() + 30).content)

@@ -1,12 +1,12 @@
 """The HTTP API: the operations, the MCP endpoint, Slack's routes and the console."""
 
-from fastapi import FastAPI
+from fastapi import FastAPI, Request, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from toolcrib.api import console, mcp, routes, slack
+from toolcrib.api import console, routes, slack
 from toolcrib.api.problems import answer_errors
 from toolcrib.bootstrap import App
-from toolcrib.errors import TooLarge
+from toolcrib.errors import Forbidden, TooLarge
 from toolcrib.operations import MAX_BODY_BYTES
 
 
@@ -22,8 +22,22 @@ def create_api(app: App) -> FastAPI:
     async def health() -> dict[str, str]:
         return {"status": "ok"}
 
-    for module in (routes, mcp, slack, console):
-        api.include_router(module.routes(app))
+    api.include_router(routes.routes(app))
+
+    @api.post("/mcp", tags=["mcp"])
+    def mcp(request: Request) -> Response:
+        """MCP over Streamable HTTP, with the tools `search_tools` and `call_tool`."""
+        caller = routes.authenticate(app, request)
+        origin = request.headers.get("origin", "")
+        if origin.startswith("http") and origin.partition("://")[2] != request.headers.get("host"):
+            raise Forbidden("The MCP endpoint does not answer pages of another origin.")
+
+        from toolcrib.api.mcp_server import Exchange  # The SDK takes a second to import.
+
+        return Exchange(app, caller)
+
+    api.include_router(slack.routes(app))
+    api.include_router(console.routes(app))
     return api
 
 

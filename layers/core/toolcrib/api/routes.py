@@ -1,4 +1,4 @@
-"""Serve each operation as a route."""
+"""Serves each operation as a route, to a caller whose key has its role."""
 
 import inspect
 from codecs import BOM_UTF8
@@ -12,10 +12,10 @@ from pydantic_core import from_json
 from starlette.concurrency import run_in_threadpool
 from starlette.convertors import PathConvertor, register_url_convertor
 
-from toolcrib.api.auth import authenticate
+from toolcrib.access.caller import Caller
 from toolcrib.api.problems import MEDIA_TYPE, Problem
 from toolcrib.bootstrap import App
-from toolcrib.errors import Invalid
+from toolcrib.errors import Invalid, Unauthenticated
 from toolcrib.operations import Operation, all_operations
 from toolcrib.runs.models import Run
 
@@ -36,7 +36,7 @@ register_url_convertor("text", _Text())
 
 def routes(app: App) -> APIRouter:
     router = APIRouter(dependencies=[Security(HTTPBearer(auto_error=False))])
-    # A fixed path goes before one with a parameter in the same place.
+    # A fixed path must come before one with a parameter in its place, and "~" sorts last.
     for operation in sorted(all_operations(), key=lambda op: op.path.replace("{", "~")):
         result = get_type_hints(operation.function)["return"]
         responses: dict[int | str, Any] = {"4XX": _PROBLEM}
@@ -54,6 +54,13 @@ def routes(app: App) -> APIRouter:
             route_class_override=_guarded(app, operation),
         )
     return router
+
+
+def authenticate(app: App, request: Request) -> Caller:
+    scheme, _, key = request.headers.get("authorization", "").partition(" ")
+    if scheme.lower() != "bearer" or not key.strip():
+        raise Unauthenticated("Send a key in the header 'Authorization: Bearer KEY'.")
+    return app.keys.authenticate(key.strip())
 
 
 def _guarded(app: App, operation: Operation[..., Any]) -> type[APIRoute]:
@@ -98,17 +105,13 @@ def _endpoint(app: App, operation: Operation[..., Any]) -> Callable[..., Respons
         content = result.model_dump_json(by_alias=True)
         return Response(content, 202 if goes_on else 200, media_type="application/json")
 
+    # FastAPI reads the route's parameters from this signature: the operation's own, which follow
+    # `app` and `caller`, and the request.
     hints = get_type_hints(operation.function, include_extras=True)
     hints["idempotency_key"] = Annotated[str | None, Header(max_length=256)]
     keyword = inspect.Parameter.KEYWORD_ONLY
-    own = list(inspect.signature(operation.function).parameters.values())[2:]
-    endpoint.__signature__ = inspect.Signature(  # type: ignore[attr-defined]
-        [
-            inspect.Parameter("request", keyword, annotation=Request),
-            *(
-                parameter.replace(kind=keyword, annotation=hints[parameter.name])
-                for parameter in own
-            ),
-        ]
-    )
+    parameters = [inspect.Parameter("request", keyword, annotation=Request)]
+    for own in list(inspect.signature(operation.function).parameters.values())[2:]:
+        parameters.append(own.replace(kind=keyword, annotation=hints[own.name]))
+    endpoint.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     return endpoint

@@ -33,7 +33,7 @@ _TIMEOUT_S = 2
 _INSTRUCTIONS = "You answer in a Slack thread. Be brief, and use no tables: Slack cannot show them."
 # The other subtypes are edits, deletions, joins and the like.
 _WRITTEN_BY_A_PERSON = (None, "file_share", "thread_broadcast")
-# It passes for a full member, and repeats what anyone has put in a reminder.
+# Slackbot counts as a full member, but it repeats what anyone has put in a reminder.
 _SLACKBOT = "USLACKBOT"
 
 
@@ -82,7 +82,7 @@ def routes(app: App) -> APIRouter:
 
 
 class _Place:
-    """Where a person wrote or pressed. What is said here is a courtesy, and is not retried."""
+    """Where a person wrote or pressed a button. A notice that fails is logged, and not retried."""
 
     def __init__(self, app: App, channel: str, thread_ts: str | None, user: str) -> None:
         from toolcrib.delivery.slack.workspace import Workspace
@@ -91,11 +91,11 @@ class _Place:
         self.channel, self.thread_ts, self.user = channel, thread_ts, user
 
     def tell(self, text: str) -> None:
-        with _courtesy():
+        with _best_effort():
             self.workspace.whisper(self.channel, self.thread_ts, self.user, escape(text))
 
     def replace(self, ts: str, message: Json) -> None:
-        with _courtesy():
+        with _best_effort():
             self.workspace.update(self.channel, ts, message)
 
 
@@ -111,8 +111,8 @@ def _on_event(app: App, envelope: Json, event: Json) -> None:
     channel, thread_ts = event["channel"], event.get("thread_ts") or event["ts"]
     place = _Place(app, channel, event.get("thread_ts"), event["user"])
     text = from_slack(event.get("text") or "", installation.get("user_id"))
-    guests = app.settings.slack_allow_guests
-    if not (guests or place.workspace.is_member(place.user, installation["team_id"])):
+    guests_allowed = app.settings.slack_allow_guests
+    if not (guests_allowed or place.workspace.is_member(place.user, installation["team_id"])):
         place.tell("I only answer full members of this workspace.")
         return
     try:
@@ -163,7 +163,7 @@ def _parse(text: str) -> Any:
 
 
 @contextmanager
-def _courtesy() -> Iterator[None]:
+def _best_effort() -> Iterator[None]:
     try:
         yield
     except ToolcribError as exc:

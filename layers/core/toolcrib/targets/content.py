@@ -12,7 +12,7 @@ MAX_BASE64_BYTES = 5_000_000
 MAX_IMAGE_SIDE_PX = 8000
 MAX_PDF_PAGES = 100
 
-# How each type begins and, so that a file that is cut short is told, how it ends.
+# How a file of each type begins and ends. Checking the end catches a truncated file.
 _SIGNATURES = {
     "image/png": rb"\x89PNG\r\n\x1a\n.*IEND",
     "image/jpeg": rb"\xff\xd8.*\xff\xd9",
@@ -22,7 +22,7 @@ _SIGNATURES = {
 }
 _UNREADABLE = "Claude cannot read it"
 
-# It quotes the files that it warns of.
+# pypdf's warnings quote the file's content, which must stay out of logs.
 logging.getLogger("pypdf").setLevel(logging.CRITICAL)
 
 

@@ -33,8 +33,8 @@ TOKEN_TIMEOUT_S = 20
 DEFAULT_TOKEN_LIFE_S = 300
 # A token is renewed this long before it ends, so that it does not end on the way.
 TOKEN_MARGIN_S = 60
-# A request that is sent again still has these from the last time.
-_OF_A_SIGNATURE = ("authorization", "x-amz-date", "x-amz-security-token", "x-amz-content-sha256")
+# A request that is sent again still has these headers from its last signature.
+_SIGNATURE_HEADERS = ("authorization", "x-amz-date", "x-amz-security-token", "x-amz-content-sha256")
 
 
 @dataclass
@@ -96,7 +96,7 @@ class Credentials:
         signed = self._cloud.sign(
             request.method,
             str(request.url),
-            {k: v for k, v in request.headers.items() if k not in _OF_A_SIGNATURE},
+            {k: v for k, v in request.headers.items() if k not in _SIGNATURE_HEADERS},
             request.content,
             role_arn=auth.role_arn,
             service=auth.service,
@@ -119,8 +119,8 @@ class Credentials:
 
     def _fetch_token(self, auth: OAuth2Auth) -> tuple[str, float]:
         secret = self.secret(auth.secret, fresh=True)
-        form = {"grant_type": "client_credentials", "scope": " ".join(auth.scopes)}
-        form = {k: v for k, v in {**form, "audience": auth.audience}.items() if v}
+        optional = {"scope": " ".join(auth.scopes), "audience": auth.audience}
+        form = {"grant_type": "client_credentials"} | {k: v for k, v in optional.items() if v}
         basic = self._basic(f"{quote_plus(auth.client_id)}:{quote_plus(secret)}")
         reply = self._post(auth, form, {"Authorization": basic})
         # RFC 6749 has every server take Basic, but many read only the body.
@@ -135,10 +135,10 @@ class Credentials:
         if reply.response.is_success and token and isinstance(token, str):
             return token, life_s
         # Only the error's code is shown: the rest might hold a token that nothing would redact.
+        cause = f"HTTP {reply.response.status_code} {answer.get('error', '')}".rstrip()
         raise Unavailable(
-            f"The token endpoint gave no access token: HTTP {reply.response.status_code} "
-            f"{answer.get('error', '')}".rstrip()
-            + f". Check the client id and the secret {auth.secret!r}. The tool was not called."
+            f"The token endpoint gave no access token: {cause}. "
+            f"Check the client id and the secret {auth.secret!r}. The tool was not called."
         )
 
     def _post(

@@ -13,9 +13,9 @@ from toolcrib.catalog.tool import Json
 from toolcrib.targets.result import ToolResult
 
 REDACTED = "[redacted]"
-# Anything shorter guards nothing, and would be found all over ordinary text.
+# A shorter secret protects nothing, and would match all over ordinary text.
 MIN_SECRET_CHARS = 4
-# Access tokens keep coming. A secret that is in use is recorded again by every call.
+# New access tokens keep coming, so the oldest secrets are forgotten. Each use records one again.
 MAX_REMEMBERED = 512
 # These log each URL, and at DEBUG each reply's headers.
 _LOGGERS = ("httpx2", "httpcore2.http11", "httpcore2.http2", "httpcore2.connection")
@@ -96,10 +96,11 @@ def _patterns(secret: str) -> list[re.Pattern[str]]:
 def _forms(text: str) -> Iterator[str]:
     yield text
     data = text.encode(errors="replace")
-    # Inside longer base64 a secret starts at one of three offsets, and shares its edge characters.
-    for offset in range(3):
+    # Inside longer base64 a secret starts at one of three byte offsets. The characters at its
+    # edges depend on the bytes around it, so only those between them are matched.
+    for offset, start in ((0, 0), (1, 2), (2, 3)):
         encoded = base64.b64encode(bytes(offset) + data).decode()
-        core = encoded[(0, 2, 3)[offset] : (offset + len(data)) * 4 // 3]
+        core = encoded[start : (offset + len(data)) * 4 // 3]
         if len(core) >= 8:
             yield from (core, core.replace("+", "-").replace("/", "_"))
 

@@ -11,7 +11,7 @@ from toolcrib.errors import Unavailable
 
 USER_HEADER = "X-Toolcrib-User"
 OUTCOME_UNKNOWN = "Its outcome is unknown: it may have taken effect. Check before you repeat it."
-# A proxy gives these statuses to a request that it has passed on and given up on.
+# A proxy answers with these after it has passed a request on and then stopped waiting.
 _GAVE_UP = (408, 499)
 
 

@@ -33,11 +33,11 @@ from toolcrib.targets.redaction import Redactor
 from toolcrib.targets.result import CallContext, ToolResult, doubt, left_s, timed_out
 
 if TYPE_CHECKING:
-    from toolcrib.targets.mcp import McpClients
+    from toolcrib.targets.mcp.clients import McpClients
 
 logger = logging.getLogger(__name__)
 
-# Time for a target to report its own timeout, which says more than ours.
+# A target gets this much extra time to report its own timeout, whose message says more than ours.
 GRACE_S = 0.75
 
 
@@ -57,7 +57,8 @@ class Targets:
     def call(self, tool: Tool, arguments: Json, context: CallContext) -> ToolResult:
         """Run the tool once, with its original argument names. Any failure is an error result."""
         deadline = time.monotonic() + tool.timeout_seconds
-        # No timeout covers a name lookup, or the wait for a secret or a token.
+        # A name lookup, or a wait for a secret or a token, has no timeout of its own. So the call
+        # runs in another thread, which we can stop waiting for.
         attempt = in_background(partial(self._attempt, tool, arguments, context, deadline))
         try:
             return self._redactor.result(attempt.result(tool.timeout_seconds + GRACE_S))
@@ -114,7 +115,7 @@ class Targets:
             return self._http_client
 
     def _mcp(self) -> McpClients:
-        from toolcrib.targets.mcp import McpClients  # The SDK takes a second to import.
+        from toolcrib.targets.mcp.clients import McpClients  # The SDK takes a second to import.
 
         with self._lock:
             self._mcp_clients = self._mcp_clients or McpClients(

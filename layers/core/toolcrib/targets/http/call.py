@@ -14,7 +14,8 @@ from toolcrib.targets.redaction import Redactor
 from toolcrib.targets.result import ToolResult, doubt, timed_out, turned_away
 
 MAX_REDIRECTS = 5
-# A download may stop in the middle of a secret, where it is not recognised. None is this long.
+# A cut download may end in part of a secret, which redaction would miss. So this much of its end
+# is dropped, which is more than any secret's length.
 CUT_MARGIN_CHARS = 16_384
 _HEAD_HEADERS = ("Content-Type", "Content-Length", "Last-Modified", "ETag")
 _NOT_SENT = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.PoolTimeout, httpx2.ProxyError)

@@ -5,6 +5,7 @@ import json
 import mimetypes
 import secrets
 from collections.abc import Callable, Iterator
+from itertools import chain
 from typing import Any
 from urllib.parse import quote
 
@@ -60,7 +61,7 @@ def to_text(value: Any) -> str:
 
 
 def single(name: str, value: Any, how: Encoding, escape: Escape = escape) -> str:
-    """Write a value for a path or a header."""
+    """Write a value for a path or a header. By default it is percent-encoded."""
     value = _as_media(value, how)
     lead = {"label": ".", "matrix": ";"}.get(how.style or "", "")
     named = f"{escape(name)}=" if how.style == "matrix" else ""
@@ -76,9 +77,10 @@ def single(name: str, value: Any, how: Encoding, escape: Escape = escape) -> str
 def pairs(name: str, value: Any, how: Encoding, escape: Escape = escape) -> list[tuple[str, str]]:
     """Write a value for a query, a form or cookies."""
     value = _as_media(value, how)
+    explode = how.style in (None, "form") if how.explode is None else how.explode
     if how.style == "deepObject":
         found = list(_bracketed(name, value))
-    elif not (how.style in (None, "form") if how.explode is None else how.explode):
+    elif not explode:
         return [(escape(name), _joined(value, how, escape))] if value not in ([], {}) else []
     elif isinstance(value, dict):
         found = [(k, text) for k, v in value.items() if v is not None for text in _items(v)]
@@ -98,7 +100,8 @@ def _items(value: Any) -> list[str]:
 
 
 def _flat(value: Any) -> list[str]:
-    return _items([x for pair in value.items() for x in pair] if isinstance(value, dict) else value)
+    """Return a list's items, or an object's keys and values in turn."""
+    return _items(list(chain(*value.items())) if isinstance(value, dict) else value)
 
 
 def _joined(value: Any, how: Encoding, escape: Escape) -> str:
@@ -136,11 +139,16 @@ def encode_body(body: Body, fields: Json) -> tuple[str, bytes] | None:
         return body.media_type, to_text(value).encode()
     given = [(k, v, body.fields.get(k, _PLAIN)) for k, v in value.items() if v is not None]
     if kind == FORM:
-        # An object for which no style is given travels as JSON (OpenAPI's Encoding Object).
-        given = [(k, v, _JSON if isinstance(v, dict) and e == _PLAIN else e) for k, v, e in given]
-        encoded = ("=".join(pair) for field in given for pair in pairs(*field))
-        return body.media_type, "&".join(encoded).encode()
+        form = "&".join(pair for field in given for pair in _form_pairs(*field))
+        return body.media_type, form.encode()
     return _multipart([part for field in given for part in _parts(*field)])
+
+
+def _form_pairs(name: str, value: Any, how: Encoding) -> list[str]:
+    # An object for which no style is given travels as JSON (OpenAPI's Encoding Object).
+    if isinstance(value, dict) and how == _PLAIN:
+        how = _JSON
+    return [f"{key}={text}" for key, text in pairs(name, value, how)]
 
 
 def _multipart(parts: list[_Part]) -> tuple[str, bytes]:

@@ -31,9 +31,10 @@ def build_request(
 ) -> httpx2.Request:
     """Raises Invalid for an argument that cannot be sent."""
     assert isinstance(tool.target, HttpTarget)
-    # Rails, Laravel and Express take this field of a POST for its method.
+    # Rails, Laravel and Express read the field `_method` of a POST as the request's method.
     objects = [arguments, *(value for value in arguments.values() if isinstance(value, dict))]
-    if any("_method" in each for each in objects) and "'_method'" not in str(tool.input_schema):
+    overrides_method = any("_method" in each for each in objects)
+    if overrides_method and "'_method'" not in str(tool.input_schema):
         raise Invalid("'_method' is no argument of this tool.")
     try:
         return _build(client, tool.target, arguments, context)
@@ -46,7 +47,7 @@ def _build(
 ) -> httpx2.Request:
     path, _, query = target.url.partition("#")[0].partition("?")
     fixed = {key for key, _ in parse_qsl(query, keep_blank_values=True)}
-    used = set(PLACEHOLDER.findall(f"{path}?{query}"))
+    in_url = set(PLACEHOLDER.findall(f"{path}?{query}"))
     path = "/".join(_fill_segment(segment, target, arguments) for segment in path.split("/"))
     queries = [_fill_query(pair, arguments) for pair in query.split("&")]
 
@@ -56,7 +57,7 @@ def _build(
     fields: Json = {}
     for argument, value in arguments.items():
         how = target.parameters.get(argument, None if body else _IN_QUERY)
-        if argument in used or (how and value is None):
+        if argument in in_url or (how and value is None):
             continue
         if how is None:
             fields[argument] = value
@@ -99,8 +100,7 @@ def _fill_segment(segment: str, target: HttpTarget, arguments: Json) -> str:
         steps = _steps(text)
         if value in (None, "", [], {}) or not "".join(steps).strip():
             raise Invalid(f"{argument!r} is part of the URL's path and cannot be empty or missing.")
-        first, *rest = (step.lower() for step in steps if step)
-        if {*how.routes} & ({"/*", *(f"/{step}" for step in rest)} if rest else {first}):
+        if _reaches_another_route(steps, how):
             raise Invalid(f"This {argument!r} is the path of another operation. Use its own tool.")
         return text.replace("%2F", "/").strip("/") if how.slashes else text
 
@@ -111,8 +111,15 @@ def _fill_segment(segment: str, target: HttpTarget, arguments: Json) -> str:
     return filled
 
 
+def _reaches_another_route(steps: list[str], how: Parameter) -> bool:
+    """`how.routes` has `name` for a sibling route, and `/name` or `/*` for one further down."""
+    first, *rest = (step.lower() for step in steps if step)
+    reached = {"/*", *(f"/{step}" for step in rest)} if rest else {first}
+    return not reached.isdisjoint(how.routes)
+
+
 def _steps(text: str) -> list[str]:
-    """Split as a server might that decodes before it routes, behind a proxy that does so too."""
+    """Split a path as a server would after it and two proxies have each percent-decoded it."""
     return re.split(r"[/\\]", unquote(unquote(unquote(text))))
 
 

@@ -1,39 +1,199 @@
-"""The open sessions. A server may hold state in one, so no two users share one."""
+"""Sessions with MCP servers. A server may keep state in a session, so no two users share one."""
 
 import asyncio
 import atexit
+import json
 import logging
 import threading
 import time
-from collections.abc import Callable, Coroutine
+from collections import deque
+from collections.abc import AsyncIterator, Callable, Coroutine
 from concurrent.futures import CancelledError
+from contextlib import asynccontextmanager
+from contextvars import ContextVar
 from functools import partial
 from typing import Any, TypeVar
 
+import anyio
 import httpx2
-from mcp import InputRequiredRoundsExceededError, MCPError
+import mcp_types as types
+from mcp import Client, InputRequiredRoundsExceededError, MCPError
 from mcp.client import session as sdk_session
-from mcp.shared.exceptions import SessionNotFoundError
-from mcp_types import INVALID_PARAMS
+from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
 from pydantic import ValidationError
 
 from toolcrib.catalog.target import Auth, McpServer, McpTarget, StdioServer, StdioTarget
 from toolcrib.catalog.tool import Json, Tool
-from toolcrib.errors import Unavailable
+from toolcrib.errors import TooLarge, Unavailable, explain
+from toolcrib.targets.credentials import Authorize
 from toolcrib.targets.mcp.results import to_result
-from toolcrib.targets.mcp.session import START_TIMEOUT_S, Session, cause_of
-from toolcrib.targets.mcp.transports import NOT_RUN, Server, with_secrets
-from toolcrib.targets.result import OUTCOME_UNKNOWN, CallContext, ToolResult, doubt, timed_out
+from toolcrib.targets.mcp.transports import (
+    NOT_RUN,
+    Server,
+    call_deadline,
+    over_http,
+    over_stdio,
+    with_secrets,
+)
+from toolcrib.targets.result import (
+    OUTCOME_UNKNOWN,
+    CallContext,
+    ToolResult,
+    doubt,
+    left_s,
+    timed_out,
+)
 
 T = TypeVar("T")
+# A caller's name, and the user for whom it acts.
 _Owner = tuple[str, str | None]
 
 # The SDK logs a server's raw output, which may hold secrets.
 logging.getLogger("mcp.client").setLevel(logging.CRITICAL)
 logging.getLogger("client").addFilter(lambda record: record.pathname != sdk_session.__file__)
 
-# For each server. Past it, the session that has been idle longest ends.
+# The limit for each server. Past it, the session that has been idle longest ends.
 MAX_SESSIONS = {"stdio": 16, "mcp": 128}
+# `npx` and `uvx` download a server when it first starts.
+START_TIMEOUT_S = 120
+# These are far above any real server. They stop an endless listing whose cursors never repeat.
+MAX_LIST_PAGES = 10_000
+MAX_LIST_BYTES = 64_000_000
+# A server that lets this many calls in a row time out is stuck, and is started again.
+_MAX_TIMEOUTS = 3
+# A server answers with these codes once it has been replaced by one of another protocol version.
+_REPLACED = (
+    types.INVALID_REQUEST,
+    types.METHOD_NOT_FOUND,
+    types.UNSUPPORTED_PROTOCOL_VERSION,
+)
+
+_listed: ContextVar[list[Json]] = ContextVar("listed")
+
+
+class Session:
+    """A connection to one server. All of it runs on one event loop, so it needs no locks."""
+
+    def __init__(self, server: Server, authorize: Authorize | None) -> None:
+        self.server = server
+        self.retired = False
+        self._authorize = authorize
+        self._client: Client | None = None
+        self._failure = "it did not answer in time"
+        self._output: deque[str] = deque(maxlen=10)
+        self._settled = asyncio.Event()
+        self._scope = anyio.CancelScope()
+        self._calls_under_way = 0
+        self._timeouts = 0
+        # The SDK's connection must be opened and closed by one and the same task.
+        self.task = asyncio.create_task(self._hold())
+
+    def retire(self) -> None:
+        """Take no more calls, and end once those under way have."""
+        self.retired = True
+        if not self._calls_under_way:
+            self.end()
+
+    def end(self) -> None:
+        self._scope.cancel()
+
+    @asynccontextmanager
+    async def in_use(self, deadline: float, show_output: bool) -> AsyncIterator[None]:
+        self._calls_under_way += 1
+        try:
+            await self._connected(deadline, show_output)
+            call_deadline.set(deadline)
+            async with asyncio.timeout(left_s(deadline)):
+                yield
+            self._timeouts = 0
+        except TimeoutError:
+            self._timeouts += 1
+            if self._timeouts >= _MAX_TIMEOUTS:
+                self.retired = True
+            raise
+        except MCPError as exc:
+            if isinstance(exc, SessionNotFoundError) or exc.code in _REPLACED:
+                self.retired = True
+            raise
+        finally:
+            self._calls_under_way -= 1
+            if self.retired:
+                self.retire()
+
+    async def call_tool(self, name: str, arguments: Json, meta: Any) -> Json:
+        assert self._client
+        result = await self._client.call_tool(name, arguments, meta=meta)
+        return result.model_dump(mode="json", by_alias=True, exclude_unset=True)
+
+    async def list_tools(self) -> list[Json]:
+        assert self._client
+        tools: list[Json] = []
+        _listed.set(tools)
+        cursor, cursors, size_bytes = None, set(), 0
+        for _ in range(MAX_LIST_PAGES):
+            before = len(tools)
+            cursor = (await self._client.list_tools(cursor=cursor)).next_cursor
+            size_bytes += len(json.dumps([cursor, tools[before:]]))
+            if size_bytes > MAX_LIST_BYTES:
+                raise TooLarge(f"The MCP server's list of tools is over {MAX_LIST_BYTES:,} bytes.")
+            if cursor is None:
+                return tools
+            if cursor in cursors:
+                raise Unavailable("The MCP server's list of tools never ends: a cursor came twice.")
+            cursors.add(cursor)
+        raise TooLarge(f"The MCP server's list of tools is over {MAX_LIST_PAGES:,} pages.")
+
+    async def _connected(self, deadline: float, show_output: bool) -> None:
+        with anyio.CancelScope(deadline=deadline):
+            await self._settled.wait()
+        if self._client is None:
+            output = "".join(self._output).strip() if show_output else ""
+            raise Unavailable(
+                f"Could not connect to the MCP server, so nothing ran: {self._failure}."
+                + (f" Its last output was:\n{output}" if output else "")
+            )
+
+    async def _hold(self) -> None:
+        try:
+            with self._scope:
+                self._scope.deadline = anyio.current_time() + START_TIMEOUT_S
+                if isinstance(self.server, McpServer):
+                    await self._serve("auto")
+                else:
+                    # Older stdio servers exit or hang on anything that comes before `initialize`.
+                    try:
+                        await self._serve("legacy")
+                    except* MCPError as refusal:
+                        if self._client or isinstance(_first(refusal), ConnectionClosedError):
+                            raise
+                        await self._serve("auto")
+        except Exception as exc:  # noqa: BLE001 - whoever waits for the connection reports it
+            self._failure = _cause_of(_first(exc))
+        finally:
+            self.retired = True
+            self._settled.set()
+
+    async def _serve(self, mode: str) -> None:
+        if isinstance(self.server, McpServer):
+            transport = over_http(self.server, self._authorize)
+        else:
+            transport = over_stdio(self.server, self._output, on_exit=self._exited)
+        async with Client(
+            transport,
+            mode=mode,
+            validate_tool_results=False,
+            cache=None,
+            middleware=[_take_listing],
+            # Or the SDK sends a call again and again for as long as the server asks.
+            input_required_max_rounds=0,
+        ) as self._client:
+            self._scope.deadline = float("inf")
+            self._settled.set()
+            await anyio.sleep_forever()
+
+    def _exited(self) -> None:
+        if self._client:
+            self.retire()
 
 
 class McpClients:
@@ -46,7 +206,7 @@ class McpClients:
     ) -> None:
         self._secret = secret
         self._authorize = authorize
-        # By server, and then by caller and user in the order of their last call.
+        # Each server's sessions by their owner, with the least recently used first.
         self._current: dict[str, dict[_Owner, Session]] = {}
         self._open: set[Session] = set()
         self._closed = False
@@ -91,9 +251,9 @@ class McpClients:
             code, outcome = getattr(exc, "code", None), doubt(tool)
             if code in NOT_RUN or isinstance(exc, SessionNotFoundError):
                 outcome = " The call did not run."
-            elif code == INVALID_PARAMS:
+            elif code == types.INVALID_PARAMS:
                 outcome = ""  # Mostly bad arguments, but some servers say it of their own output.
-            return ToolResult.error(f"MCP error: {cause_of(exc)}.{outcome}")
+            return ToolResult.error(f"MCP error: {_cause_of(exc)}.{outcome}")
 
     def list_tools(self, server: Server, auth: Auth | None) -> list[Json]:
         """Return the entries of every page of `tools/list`, as the server sent them."""
@@ -115,7 +275,7 @@ class McpClients:
         except TimeoutError:
             cause = f"no answer within {START_TIMEOUT_S} s"
         except (MCPError, ValidationError) as exc:
-            cause = cause_of(exc)
+            cause = _cause_of(exc)
         raise Unavailable(f"The MCP server did not list its tools: {cause}.")
 
     def close(self) -> None:
@@ -167,3 +327,26 @@ class McpClients:
         for call in calls:
             call.cancel()
         await asyncio.gather(*calls, return_exceptions=True)
+
+
+async def _take_listing(message: Any, call_next: Any) -> Json:
+    """Take a page's entries before the SDK checks them: it fails all of them for one bad one."""
+    result: Json = await call_next(message)
+    tools = _listed.get(None)
+    if tools is None or message.method != "tools/list" or not isinstance(result.get("tools"), list):
+        return result
+    tools.extend(result["tools"])
+    return {**result, "tools": []}
+
+
+def _cause_of(error: BaseException) -> str:
+    """Leave out pydantic's quote of the reply: it is cut, and half a secret escapes redaction."""
+    if isinstance(error, ValidationError):
+        return f"its reply is not valid MCP ({explain(error.errors()[:1])})"
+    if isinstance(error, MCPError) and error.code == types.PARSE_ERROR:
+        return "a message could not be parsed"
+    return str(error).rstrip(".") or type(error).__name__
+
+
+def _first(error: BaseException) -> BaseException:
+    return _first(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error

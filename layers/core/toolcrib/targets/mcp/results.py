@@ -15,7 +15,9 @@ def to_result(result: Json) -> ToolResult:
     if len(json.dumps(result, ensure_ascii=False)) > MAX_REPLY_BYTES:
         return ToolResult.error(f"The call ran, but its reply is over {MAX_REPLY_BYTES:,} bytes.")
     failed = bool(result.get("isError"))
-    items = [item for item in result.get("content", []) if item.get("text", "-").strip()]
+    items = [
+        item for item in result.get("content", []) if "text" not in item or item["text"].strip()
+    ]
     blocks = [_block(item, text_only=failed) for item in items]
     structured = result.get("structuredContent")
     # A server that sends text has put the same data there, as the protocol asks.

@@ -59,7 +59,8 @@ def with_secrets(server: Server, secret: Callable[[str], str]) -> Server:
     for name, value in headers.items():
         if not (value.isascii() and value.isprintable()):
             raise Invalid(f"The header {name!r} holds a character that a header cannot carry.")
-    # A value is copied from a URL as it stands there, but it cannot leave its place in this one.
+    # A secret may be percent-encoded already, so `%` stays. Delimiters such as `/`, `?` and `&` are
+    # escaped, so that it cannot change the URL's structure.
     url = fill(server.url, lambda value: quote(value, safe="%=+:,!$*"))
     return server.model_copy(update={"url": url, "headers": headers})
 
