@@ -59,7 +59,7 @@ for module in pkgutil.walk_packages(toolcrib.__path__, "toolcrib."):
     if not module.name.endswith("__main__"):
         importlib.import_module(module.name)
 import anthropic, opensearchpy.helpers, regex, jsonschema
-from toolcrib.search.embedder import Embedder
+from toolcrib.search.embedding import Embedder
 assert Embedder("./embedding-model").embed(["a test"]).shape[0] == 1
 """
 
@@ -88,7 +88,7 @@ def prune(target: Path) -> None:
 
 def add_model(target: Path) -> None:
     sys.path.insert(0, str(ROOT / "layers/core"))
-    from toolcrib.search.model_files import download_model
+    from toolcrib.search.embedding import download_model
 
     download_model(target / "embedding-model")
 

@@ -13,7 +13,7 @@ import numpy as np
 from toolcrib import Client
 from toolcrib.catalog.admit import admit
 from toolcrib.formats.documents import read
-from toolcrib.search.embedder import Embedder
+from toolcrib.search.embedding import Embedder
 from toolcrib.search.evaluation import read_queries
 
 ROOT = Path(__file__).parents[2]

@@ -23,7 +23,7 @@ from toolcrib.access.caller import LOCAL, Caller
 from toolcrib.bootstrap import App, LocalApp
 from toolcrib.operations import direct_call, runs, search, sources, tools
 from toolcrib.runs.models import RunRequest
-from toolcrib.search.embedder import Embedder
+from toolcrib.search.embedding import Embedder
 from toolcrib.settings import Settings
 from toolcrib.sources.source import SourceSettings
 

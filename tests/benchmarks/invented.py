@@ -4,7 +4,7 @@ import random
 
 import numpy as np
 
-from toolcrib.search.embedder import Embedder
+from toolcrib.search.embedding import Embedder
 
 _VERBS = "list get create update delete archive export approve assign merge sync audit".split()  # noqa: SIM905
 _NOUNS = (  # noqa: SIM905

@@ -14,7 +14,7 @@ from tests.benchmarks.catalogs import ROOT, SETS, all_definitions, loaded, queri
 from tests.benchmarks.invented import RandomVectors, invented_query, invented_tools
 from toolcrib import Client
 from toolcrib.catalog.tool import Tool
-from toolcrib.search.model_files import DEFAULT_MODEL, find_model
+from toolcrib.search.embedding import DEFAULT_MODEL, find_model
 
 MODES = ("hybrid", "bm25", "regex")
 ROUNDS, QUERIES_PER_SET = 5, 15

@@ -30,7 +30,7 @@ if TYPE_CHECKING:
     from toolcrib.runs.journal import Journal
     from toolcrib.runs.models import Run, RunRequest
     from toolcrib.runs.runs import Runs
-    from toolcrib.search.embedder import Embedder
+    from toolcrib.search.embedding import Embedder
     from toolcrib.search.indexer import Indexer
     from toolcrib.search.search import Search
     from toolcrib.sources.imports import Imports
@@ -77,7 +77,7 @@ class App:
 
     @_part
     def embedder(self) -> Embedder:
-        from toolcrib.search.embedder import Embedder
+        from toolcrib.search.embedding import Embedder
 
         return Embedder(self.settings.embedding_model)
 

@@ -5,8 +5,7 @@ from fnmatch import fnmatchcase
 from toolcrib.access.caller import LOCAL, Caller
 from toolcrib.catalog.tool import Tool
 from toolcrib.errors import NotFound, Unavailable
-from toolcrib.search.embedder import Embedder
-from toolcrib.search.model_files import DEFAULT_MODEL
+from toolcrib.search.embedding import DEFAULT_MODEL, Embedder
 
 MODES = ["hybrid", "bm25", "regex"]
 

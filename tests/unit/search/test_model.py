@@ -8,8 +8,13 @@ from huggingface_hub import constants
 
 from tests.unit.search.helpers import OFFICE, index, modules_after, names
 from toolcrib.access.caller import LOCAL
-from toolcrib.search.embedder import Embedder, ModelMissing
-from toolcrib.search.model_files import DEFAULT_MODEL, download_model, find_model
+from toolcrib.search.embedding import (
+    DEFAULT_MODEL,
+    Embedder,
+    ModelMissing,
+    download_model,
+    find_model,
+)
 
 
 def test_a_folder_serves_the_vectors_made_by_name_without_the_hub_library(crib, tmp_path):

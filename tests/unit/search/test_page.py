@@ -4,7 +4,7 @@ import shutil
 
 from tests.e2e.test_examples import blocks, shell
 from tests.unit.search.helpers import OFFICE, index, tool
-from toolcrib.search.model_files import DEFAULT_MODEL, find_model
+from toolcrib.search.embedding import DEFAULT_MODEL, find_model
 
 PAGE = "docs/search.md"
 

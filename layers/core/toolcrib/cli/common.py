@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from pydantic import BaseModel
 
     from toolcrib.client.connection import Connection
-    from toolcrib.search.status import Status
+    from toolcrib.search.status import IndexStatus
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print the HTTP API's reply.")]
 
@@ -67,7 +67,7 @@ def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> Non
         typer.echo(f"{text[: room - 1]}…" if len(text) > room and sys.stdout.isatty() else text)
 
 
-def wait_for_index(connection: Connection) -> Status:
+def wait_for_index(connection: Connection) -> IndexStatus:
     """Show progress until all tools are embedded, or say why they will not be."""
     from rich.console import Console
 

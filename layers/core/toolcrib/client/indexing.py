@@ -5,13 +5,13 @@ from collections.abc import Iterator
 
 from toolcrib.client.connection import Connection
 from toolcrib.operations.search import index_status
-from toolcrib.search.status import Status
+from toolcrib.search.status import IndexStatus
 
 # An indexer that has not moved for this long is stuck, and waiting on would hang the program.
 _PATIENCE_S = 180
 
 
-def follow_index(connection: Connection) -> Iterator[Status]:
+def follow_index(connection: Connection) -> Iterator[IndexStatus]:
     """Yield the index's status until it has caught up, or has stalled."""
     status, moved_at, pause_s = connection.send(index_status), time.monotonic(), 0.02
     yield status

@@ -9,7 +9,7 @@ from toolcrib.bootstrap import App
 from toolcrib.catalog.tool import Json
 from toolcrib.operations import MAX_PAGE_BYTES, operation
 from toolcrib.search.limits import MAX_LIMIT, Mode
-from toolcrib.search.status import Status
+from toolcrib.search.status import IndexStatus
 
 # Tools read for one page. Real ones average 1 KB, so more would seldom fit in it.
 _PAGE_TOOLS = 2000
@@ -68,7 +68,7 @@ def search(app: App, caller: Caller, body: SearchRequest) -> SearchReply:
 
 
 @operation("GET", "/v1/index", "admin")
-def index_status(app: App, caller: Caller) -> Status:
+def index_status(app: App, caller: Caller) -> IndexStatus:
     """Tell how far the indexer is behind the catalog. Tools are found by their words meanwhile."""
     status = app.indexer.status()
     if status.behind or status.rebuilding:
@@ -77,7 +77,7 @@ def index_status(app: App, caller: Caller) -> Status:
 
 
 @operation("POST", "/v1/index/rebuild", "admin")
-def reindex(app: App, caller: Caller) -> Status:
+def reindex(app: App, caller: Caller) -> IndexStatus:
     """Begin to rebuild the index from the catalog. Searches go on meanwhile."""
     app.indexer.request_rebuild()
     return index_status(app, caller)

@@ -1,15 +1,20 @@
-"""What search reads of a tool, and what each mode makes of it."""
+"""What search reads of a tool, and how the text of tools and queries is split into terms."""
 
 import hashlib
 import logging
+import re
+import threading
+import unicodedata
 from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
+
+import Stemmer
 
 from toolcrib.catalog.catalog import Catalog
 from toolcrib.catalog.tool import Tool
-from toolcrib.search.terms import STOP_WORDS, prefix, terms, words
 
 # BM25F. Each field has a weight and a usual length in terms. Fixed lengths, where BM25 takes the
 # catalog's averages, let a tool's weights stand whatever else changes.
@@ -27,6 +32,31 @@ _DATA = {"const", "default", "enum", "example", "examples"}
 _NAMED = {"$defs", "definitions", "dependentSchemas", "patternProperties", "properties"}
 
 DIGEST_BYTES = 16
+
+# Longer runs are keys, hashes and the like.
+_MAX_WORD_CHARS = 48
+
+# Thai, Lao, Myanmar, Khmer, kana, Han and Hangul: a space does not end a word in these.
+_UNSPACED = (
+    "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
+    "\U00020000-\U0003134f"
+)
+# `\w` leaves out the vowel signs of Indic scripts, which would break their words apart.
+_WORD = re.compile(f"[{_UNSPACED}]+|(?:[^\\W_{_UNSPACED}]|[\u0900-\u0963\u0966-\u0dff])+")
+_IS_UNSPACED = re.compile(f"[{_UNSPACED}]").match
+_ACCENTS = re.compile("[\u0300-\u036f]")
+# Where a word ends inside an identifier, over its letters' cases: getHTTPHeaders, listURLs.
+_PART = re.compile("U{2,}s(?![ls])|U+(?![ls])|U?[ls]+")
+
+_STOP_WORDS = frozenset(
+    """a about also am an and any are as at be been being but by can could did do does for from had
+    has have he her here him his how i if in into is it its just me my of on or our please s she
+    should so some such t than that the their them then there these they this those to us very was
+    we were what when where which who will with would you your""".split()  # noqa: SIM905
+)
+
+_stemmer = Stemmer.Stemmer("english", 0)
+_stemming = threading.Lock()
 
 log = logging.getLogger(__name__)
 
@@ -85,7 +115,7 @@ class Document:
         keywords = dict.fromkeys(
             word
             for word in in_name + words(self.description[:1000])
-            if word.isalpha() and word not in STOP_WORDS and word not in _FILLER
+            if word.isalpha() and word not in _STOP_WORDS and word not in _FILLER
         )
         described = f"{name}: {self.description}"
         arguments = " ".join(self.arguments)[:400]
@@ -111,7 +141,10 @@ def read_tools(catalog: Catalog, names: Collection[str]) -> dict[str, Tool]:
         if len(names) == 1:
             log.warning("unreadable tool left out of search", extra={"tool": next(iter(names))})
             return {}
-        return {n: tool for name in names for n, tool in read_tools(catalog, [name]).items()}
+    tools: dict[str, Tool] = {}
+    for name in names:
+        tools |= read_tools(catalog, [name])
+    return tools
 
 
 def read_documents(catalog: Catalog, names: Collection[str]) -> dict[str, Document]:
@@ -133,8 +166,47 @@ def _read_schema(schema: Any) -> tuple[list[str], list[str]]:
                 choices += [value for value in values[:_MAX_CHOICES] if isinstance(value, str)]
             for keyword, value in node.items():
                 if keyword in _NAMED and isinstance(value, dict):
-                    texts += value if keyword == "properties" else ()
+                    if keyword == "properties":
+                        texts += value.keys()
                     nodes += value.values()
                 elif keyword not in _DATA and isinstance(value, dict | list):
                     nodes.append(value)
     return list(dict.fromkeys(texts)), choices
+
+
+def terms(text: str) -> list[str]:
+    found = _WORD.findall(unicodedata.normalize("NFKC", text))
+    return [term for word in found for term in _terms_of(word)]
+
+
+def prefix(term: str) -> str:
+    """Return the term that stands for all that begin alike, as "rental" and "rent" do."""
+    return f"{term[:4]}_"
+
+
+def words(text: str) -> list[str]:
+    """Return the words in lowercase, unstemmed: `crm__mergeLead` has crm, merge and lead."""
+    return [part.lower() for word in _WORD.findall(text) for part in _parts(word)]
+
+
+def _parts(word: str) -> list[str]:
+    if word.islower() or word.istitle():
+        return [word]
+    cases = "".join("U" if c.isupper() else "s" if c == "s" else "l" for c in word)
+    return [word[match.start() : match.end()] for match in _PART.finditer(cases)]
+
+
+def _terms_of(word: str) -> tuple[str, ...]:
+    if _IS_UNSPACED(word):
+        return (*word, *(word[i : i + 2] for i in range(len(word) - 1)))
+    return _stems(word) if len(word) <= _MAX_WORD_CHARS else ()
+
+
+@lru_cache(maxsize=65_536)
+def _stems(word: str) -> tuple[str, ...]:
+    parts = _parts(word)
+    # The whole word too, so that "github" finds "GitHub".
+    forms = [*parts, word] if len(parts) > 1 else parts
+    folded = (_ACCENTS.sub("", unicodedata.normalize("NFD", w.casefold())) for w in forms)
+    with _stemming:
+        return tuple(_stemmer.stemWords([w for w in folded if w not in _STOP_WORDS]))

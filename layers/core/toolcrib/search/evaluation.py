@@ -25,7 +25,7 @@ class Labelled(BaseModel):
     ]
 
 
-class Miss(Labelled):
+class MissedQuery(Labelled):
     returned: list[str]
     error: str | None = None
 
@@ -36,7 +36,7 @@ class Score(BaseModel):
     hit_at_1: float
     hit_at_5: float
     recall_at_5: float
-    misses: list[Miss]
+    misses: list[MissedQuery]
 
 
 class Evaluation(BaseModel):
@@ -75,7 +75,7 @@ def score(ranker: Ranker, queries: Sequence[Labelled]) -> Score:
         first += bool(relevant.intersection(returned[:1]))
         recall += len(relevant.intersection(returned)) / len(relevant)
         if relevant.isdisjoint(returned):
-            misses.append(Miss(**row.model_dump(), returned=returned, error=error))
+            misses.append(MissedQuery(**row.model_dump(), returned=returned, error=error))
     return Score(
         hit_at_1=round(100 * first / len(queries), 1),
         hit_at_5=round(100 * (len(queries) - len(misses)) / len(queries), 1),

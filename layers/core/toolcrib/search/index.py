@@ -4,35 +4,53 @@ Each tool has a row. A changed tool gets a new row and its old one is left dead,
 no more than its own terms and a copy of some pointers.
 """
 
+import json
 import math
 import threading
+import time
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import compress
+from itertools import accumulate, compress, pairwise
 from struct import Struct
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from toolcrib.access.caller import Caller
-from toolcrib.search.document import Document
-from toolcrib.search.embedder import Floats
+from toolcrib.catalog.catalog import Catalog
+from toolcrib.errors import Unavailable
+from toolcrib.ports import Backend
+from toolcrib.search.document import Document, read_documents
+from toolcrib.search.embedding import Floats
+from toolcrib.search.storage import SERVER, Arrays, Cursor, Position, Snapshot
 
 Mask = NDArray[np.bool_]
 Rows = NDArray[np.intp]
 
-POSTING = np.dtype([("row", "<u4"), ("weight", "<f4")])
+_POSTING = np.dtype([("row", "<u4"), ("weight", "<f4")])
 _posting = Struct("<If").pack
 
 # Between a tool's fields. UTF-8 has no such byte.
-SEPARATOR = b"\xff"
+_SEPARATOR = b"\xff"
 # A group's rows are kept as a term's are, under this mark and its name. No term has the mark.
 _GROUP = "#"
 
 _MAX_SCOPES = 256
 _FIRST_NAMES = 20
+_READ_BATCH = 500
+# Past this many changed tools, a newer snapshot is quicker than reading them.
+_FAR_BEHIND = 1000
+
+# How long a server that failed is left alone, so that searches do not each wait for it.
+_REST_S = 30
+# Half of OpenSearch's `max_clause_count`.
+_MAX_TERMS = 500
+# Enough that a tool beyond them has too weak a word match to change the first results. A deeper
+# search does not ask for more: its pages would then be cut from different rankings.
+_HITS = 500
 
 
 @dataclass(frozen=True)
@@ -62,31 +80,32 @@ class Index:
         revision: int = 0,
         columns: Columns | None = None,
         postings: dict[str, bytes] | None = None,
-        *,
-        grown: tuple[dict[str, int], Mask, object] | None = None,
     ) -> None:
         self.revision = revision
         self.columns = columns or Columns()
         self.names = self.columns.names
         self.postings = postings or {}
-        self.live: Mask
+        self.live: Mask = np.ones(len(self.names), bool)
         # Indexes of one lineage number their rows alike.
-        self.rows, self.live, self.lineage = grown or (
-            {name: row for row, name in enumerate(self.names)},
-            np.ones(len(self.names), bool),
-            object(),
-        )
+        self.lineage = object()
         self._scopes: dict[tuple[str, ...], Scope] = {}
         self._scoping = threading.Lock()
 
-    def changed(
-        self, revision: int, changes: Iterable[tuple[str, int, Document | None]]
-    ) -> "Index":
-        """Return the index after the changes: a name, its revision, and its tool if it has one."""
+    @cached_property
+    def rows(self) -> dict[str, int]:
+        """The row of each tool, by its name."""
+        return {name: row for row, name in enumerate(self.names)}
+
+    def caught_up(self, catalog: Catalog) -> "Index":
+        """Return the index with the changes that the catalog has had since its revision."""
+        changes = catalog.changes(self.revision)
+        if not changes:
+            return self
+        changed_at = {name: change.revision for change in changes for name in change.names}
         columns = Columns(**{key: list(column) for key, column in vars(self.columns).items()})
         rows, dead = dict(self.rows), []
         added: dict[str, bytearray] = defaultdict(bytearray)
-        for name, changed_at, document in changes:
+        for name, document in _read_in_batches(catalog, list(changed_at)):
             if name in rows:
                 dead.append(rows.pop(name))
             if document is None:
@@ -96,16 +115,18 @@ class Index:
             columns.groups.append(document.group)
             columns.hot.append(document.hot)
             columns.digests.append(document.digest())
-            columns.revisions.append(changed_at)
-            columns.texts.append(SEPARATOR.join(text.encode() for text in document.fields()))
+            columns.revisions.append(changed_at[name])
+            columns.texts.append(_SEPARATOR.join(text.encode() for text in document.fields()))
             for term, weight in document.weights().items():
                 added[term] += _posting(row, weight)
             added[_GROUP + document.group] += _posting(row, 0)
         postings = self.postings | {t: self.postings.get(t, b"") + new for t, new in added.items()}
         live = np.concatenate([self.live, np.ones(len(columns.names) - len(self.names), bool)])
         live[dead] = False
-        index = Index(revision, columns, postings, grown=(rows, live, self.lineage))
-        return index.compacted() if len(live) > 2 * len(rows) + 100 else index
+        index = Index(changes[-1].revision, columns, postings)
+        index.rows, index.live, index.lineage = rows, live, self.lineage
+        mostly_dead = len(live) > 2 * len(rows) + 100
+        return index.compacted() if mostly_dead else index
 
     def compacted(self) -> "Index":
         """Return the index without its dead rows."""
@@ -113,8 +134,9 @@ class Index:
             return self
         keep, moved, postings = self.live.tolist(), np.cumsum(self.live) - 1, {}
         for term, packed in self.postings.items():
-            entries = np.frombuffer(packed, POSTING)
-            if len(entries := entries[self.live[entries["row"]]]):
+            entries = np.frombuffer(packed, _POSTING)
+            entries = entries[self.live[entries["row"]]]
+            if len(entries):
                 entries["row"] = moved[entries["row"]]
                 postings[term] = entries.tobytes()
         columns = {key: list(compress(column, keep)) for key, column in vars(self.columns).items()}
@@ -145,8 +167,8 @@ class Scope:
         """Count the tools that have the term."""
         packed = self._postings.get(term, b"")
         if self.count == len(self.mask):
-            return len(packed) // POSTING.itemsize
-        return int(np.count_nonzero(self.mask.take(np.frombuffer(packed, POSTING)["row"])))
+            return len(packed) // _POSTING.itemsize
+        return int(np.count_nonzero(self.mask.take(np.frombuffer(packed, _POSTING)["row"])))
 
     def weigh(self, terms: Mapping[str, float]) -> dict[str, float]:
         """Multiply each term's weight by its rarity, and leave out those that no tool has."""
@@ -159,8 +181,8 @@ class Scope:
     def bm25(self, terms: Mapping[str, float]) -> Floats:
         """Score every row for terms that come from `weigh`."""
         packed = [self._postings[term] for term in terms]
-        entries = np.frombuffer(b"".join(packed), POSTING)
-        lengths = [len(each) // POSTING.itemsize for each in packed]
+        entries = np.frombuffer(b"".join(packed), _POSTING)
+        lengths = [len(each) // _POSTING.itemsize for each in packed]
         products = np.array(list(terms.values())).repeat(lengths) * entries["weight"]
         scores = np.bincount(entries["row"], products, len(self.mask)).astype(np.float32)
         return scores if self.count == len(self.mask) else scores * self.mask
@@ -169,11 +191,11 @@ class Scope:
         """Mark the tools that have any of the terms."""
         packed = b"".join([self._postings.get(term, b"") for term in terms])
         marked = np.zeros(len(self.mask), bool)
-        marked[np.frombuffer(packed, POSTING)["row"]] = True
+        marked[np.frombuffer(packed, _POSTING)["row"]] = True
         return marked & self.mask
 
     def members(self, group: str) -> list[int]:
-        rows = np.frombuffer(self._postings[_GROUP + group], POSTING)["row"]
+        rows = np.frombuffer(self._postings[_GROUP + group], _POSTING)["row"]
         members: list[int] = rows[self.mask[rows]].tolist()
         return members
 
@@ -191,3 +213,108 @@ class Scope:
             first=[names[row] for row in self.by_name[:_FIRST_NAMES]],
             groups=sorted(sizes.items(), key=lambda size: (-size[1], size[0])),
         )
+
+
+class LiveIndex:
+    """Keeps a process's index level with the catalog."""
+
+    def __init__(self, catalog: Catalog, backend: Backend) -> None:
+        self._catalog, self._backend = catalog, backend
+        self._updating = threading.Lock()
+        self._index = Index()
+
+    def current(self) -> Index:
+        """Return an index that holds every change made before this call."""
+        index = self._index
+        if index.revision == self._catalog.revision():
+            return index
+        with self._updating:
+            index = self._index
+            if self._is_far_behind(index):
+                snapshot = Snapshot(self._backend, "words")
+                if snapshot.head.revision > index.revision and (arrays := snapshot.load()):
+                    index = unpack_index(arrays)
+            self._index = index.caught_up(self._catalog)
+            return self._index
+
+    def _is_far_behind(self, index: Index) -> bool:
+        if not index.revision:
+            return True
+        changes = self._catalog.changes(index.revision, _FAR_BEHIND)
+        return sum(len(change.names) for change in changes) >= _FAR_BEHIND
+
+
+class WordScorer:
+    """BM25 scores, from OpenSearch when it is level with the catalog, and else from the index."""
+
+    def __init__(self, backend: Backend) -> None:
+        self._server, self._store = backend.word_index, backend.store
+        self._fed = Position()
+        self._rest_until = 0.0
+
+    def scores(self, index: Index, scope: Scope, terms: dict[str, float], depth: int) -> Floats:
+        """Score each row. Beyond the best `depth`, scores may be left at 0."""
+        if depth <= _HITS and (hits := self._ask(index.revision, scope, terms)):
+            known = {index.rows[name]: score for name, score in hits.items() if name in index.rows}
+            # With fewer than this, the server has lost some tools.
+            if len(known) >= min(_HITS, max(map(scope.frequency, terms))):
+                scores = np.zeros(len(index.names), np.float32)
+                scores[list(known)] = list(known.values())
+                return scores * scope.mask
+        return scope.bm25(terms)
+
+    def _ask(self, revision: int, scope: Scope, terms: dict[str, float]) -> dict[str, float] | None:
+        fits = 0 < len(terms) <= _MAX_TERMS
+        if not self._server or not fits or time.monotonic() < self._rest_until:
+            return None
+        if self._fed.revision < revision:
+            self._fed = Cursor(self._store, SERVER).at
+        fed = self._fed
+        if fed.revision < revision:
+            return None
+        try:
+            return self._server.search(fed.generation, terms, scope.globs, _HITS)
+        except Unavailable:
+            self._fed = Cursor(self._store, SERVER).at
+            # A rebuild drops the old generation, which is no fault of the server's.
+            if self._fed.generation == fed.generation:
+                self._rest_until = time.monotonic() + _REST_S
+            return None
+
+
+def _read_in_batches(catalog: Catalog, names: list[str]) -> Iterator[tuple[str, Document | None]]:
+    for start in range(0, len(names), _READ_BATCH):
+        batch = names[start : start + _READ_BATCH]
+        documents = read_documents(catalog, batch)
+        yield from ((name, documents.get(name)) for name in batch)
+
+
+def pack_index(index: Index) -> Arrays:
+    index = index.compacted()
+    columns = dict(vars(index.columns))
+    binary = _pack("digests", columns.pop("digests")) | _pack("texts", columns.pop("texts"))
+    head = {"revision": index.revision, "terms": list(index.postings), "columns": columns}
+    return (
+        binary
+        | _pack("postings", list(index.postings.values()))
+        | _pack("head", [json.dumps(head).encode()])
+    )
+
+
+def unpack_index(arrays: Arrays) -> Index:
+    head = json.loads(_unpack("head", arrays)[0])
+    columns = Columns(
+        digests=_unpack("digests", arrays), texts=_unpack("texts", arrays), **head["columns"]
+    )
+    postings = dict(zip(head["terms"], _unpack("postings", arrays), strict=True))
+    return Index(head["revision"], columns, postings)
+
+
+def _pack(name: str, values: Sequence[bytes]) -> dict[str, NDArray[Any]]:
+    ends = np.fromiter(accumulate(map(len, values), initial=0), np.int64)
+    return {name: np.frombuffer(b"".join(values), np.uint8), f"{name}_ends": ends}
+
+
+def _unpack(name: str, arrays: Arrays) -> list[bytes]:
+    joined = arrays[name].tobytes()
+    return [joined[start:end] for start, end in pairwise(arrays[f"{name}_ends"].tolist())]

@@ -6,23 +6,21 @@ old comes back. Of two indexers on one step, the second loses its conditional wr
 
 import logging
 import os
-import secrets
 import threading
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 
 from toolcrib.background import in_background
 from toolcrib.catalog.catalog import Catalog
 from toolcrib.errors import Conflict, NotFound, Unavailable
 from toolcrib.ports import MAX_WRITES, Backend, Delete, Put, WordIndex, Write
-from toolcrib.search.cursors import REBUILD, SERVER, Cursor, cursor_key, read_cursor
 from toolcrib.search.document import DIGEST_BYTES, Document, read_documents
-from toolcrib.search.embedder import Embedder, ModelMissing, to_bytes, unit
-from toolcrib.search.follower import Follower, follow
-from toolcrib.search.index import Index
-from toolcrib.search.snapshots import ROOT, Snapshot, pack_index
-from toolcrib.search.status import Status
+from toolcrib.search.embedding import Embedder, ModelMissing, to_bytes, unit
+from toolcrib.search.index import Index, LiveIndex, pack_index
+from toolcrib.search.status import IndexStatus
+from toolcrib.search.storage import REBUILD, SERVER, Cursor, Snapshot
 from toolcrib.search.vectors import Vectors, vectors_kind, vectors_partition
 
 # A transaction holds this many vectors beside the cursor.
@@ -48,12 +46,16 @@ class Indexer:
 
         If OpenSearch is down, the rest is done first, and then Unavailable is raised.
         """
-        if not self._working.acquire(timeout=min(max(deadline - self._clock(), 0), 86_400)):
+        left_s = max(deadline - self._clock(), 0)
+        if not self._working.acquire(timeout=min(left_s, threading.TIMEOUT_MAX)):
             return False
         try:
             revision, outage = self._catalog.revision(), None
             if not revision:
-                self._store.write([Delete(ROOT, cursor_key(REBUILD))])
+                # An empty catalog has nothing to rebuild.
+                self._store.write(
+                    [replace(Cursor(self._store, REBUILD).removed(), if_version=None)]
+                )
                 return True
             try:
                 fed = self._repeat(self._feed_server, deadline)
@@ -70,30 +72,33 @@ class Indexer:
 
     def request_rebuild(self) -> None:
         """Have `catch_up` build everything anew from the catalog, while the old index serves."""
-        with suppress(Conflict):  # One is under way.
-            self._store.write([Cursor().moved(REBUILD, 0, secrets.token_hex(8))])
-            with suppress(ModelMissing):
-                job = vectors_kind(self._embedder.tag())
-                back = read_cursor(self._store, job).moved(job, 0)
-                self._store.write([Put(back.partition, back.key, back.value)])
+        rebuild = Cursor(self._store, REBUILD)
+        if rebuild.at.generation:
+            return  # One is under way.
+        with suppress(Conflict, ModelMissing):
+            self._store.write([rebuild.restarted()])
+            self._store.write([replace(self._embedding_cursor().moved(0), if_version=None)])
 
-    def status(self) -> Status:
+    def status(self) -> IndexStatus:
         latest = embedded = self._catalog.revision()
-        fed = read_cursor(self._store, SERVER).revision if self._backend.word_index else latest
+        fed = Cursor(self._store, SERVER).at.revision if self._backend.word_index else latest
         error = None
         try:
             if latest:
-                embedded = read_cursor(self._store, vectors_kind(self._embedder.tag())).revision
+                embedded = self._embedding_cursor().at.revision
             if embedded < latest:
                 self._embedder.embed([""])
         except ModelMissing as exc:
             embedded, error = latest, str(exc)
-        return Status(
+        return IndexStatus(
             pending=self._changed_since(embedded),
             behind=max(latest - min(embedded, fed), 0),
-            rebuilding=bool(read_cursor(self._store, REBUILD).generation),
+            rebuilding=bool(Cursor(self._store, REBUILD).at.generation),
             model_error=error,
         )
+
+    def _embedding_cursor(self) -> Cursor:
+        return Cursor(self._store, vectors_kind(self._embedder.tag()))
 
     def _repeat(self, step: Callable[[], bool], deadline: float) -> bool:
         """Take steps, at least one, until one finds nothing to do or the time is up."""
@@ -110,7 +115,8 @@ class Indexer:
         for change in self._catalog.changes(after, limit=MAX_WRITES):
             if names and len(names) + len(change.names) > most:
                 break
-            after, names = change.revision, names | dict.fromkeys(change.names)
+            after = change.revision
+            names |= dict.fromkeys(change.names)
         return after, list(names)
 
     def _changed_since(self, revision: int) -> int:
@@ -121,32 +127,28 @@ class Indexer:
             tag = self._embedder.tag()
         except ModelMissing:
             return False
-        job, partition = vectors_kind(tag), vectors_partition(tag)
-        cursor = read_cursor(self._store, job)
-        revision, names = self._next(cursor.revision, _EMBED_BATCH)
-        if revision == cursor.revision:
+        cursor, partition = self._embedding_cursor(), vectors_partition(tag)
+        revision, names = self._next(cursor.at.revision, _EMBED_BATCH)
+        if revision == cursor.at.revision:
             return False
         stored = {key: item.value for key, item in self._store.get_many(partition, names).items()}
         documents = read_documents(self._catalog, names)
         writes: list[Write] = [Delete(partition, name) for name in stored if name not in documents]
-        stale = [
-            document
-            for name, document in documents.items()
-            if len(old := stored.get(name, b"")) <= DIGEST_BYTES
-            or not old.startswith(document.digest())
-        ]
+        # A row that holds only a digest is of a tool that could not be embedded. Try it again.
+        digests = {name: row[:DIGEST_BYTES] for name, row in stored.items() if row[DIGEST_BYTES:]}
+        stale = [each for each in documents.values() if digests.get(each.name) != each.digest()]
 
         def embed(share: list[Document]) -> list[Put]:
             return [Put(partition, each.name, each.digest() + self._vector(each)) for each in share]
 
-        # The model runs on one core, and lets go of the interpreter meanwhile.
+        # The model uses one core and releases the GIL, so each core gets a share of the tools.
         cores = min(os.cpu_count() or 1, _MAX_CORES, len(stale))
         shares = [in_background(partial(embed, stale[n::cores])) for n in range(cores)]
         try:
             writes += [put for share in shares for put in share.result()]
         except ModelMissing:
             return False
-        self._store.write([*writes, cursor.moved(job, revision)])
+        self._store.write([*writes, cursor.moved(revision)])
         return True
 
     def _vector(self, document: Document) -> bytes:
@@ -160,61 +162,59 @@ class Indexer:
 
     def _feed_server(self) -> bool:
         server = self._backend.word_index
-        return server is not None and self._feed(server, SERVER, read_cursor(self._store, SERVER))
+        return server is not None and self._feed(server, Cursor(self._store, SERVER))
 
-    def _feed(self, server: WordIndex, job: str, cursor: Cursor) -> bool:
-        if not cursor.generation:
-            self._store.write([cursor.moved(job, 0, secrets.token_hex(8))])
+    def _feed(self, server: WordIndex, cursor: Cursor) -> bool:
+        if not cursor.at.generation:
+            self._store.write([cursor.restarted()])
             return True
-        revision, names = self._next(cursor.revision, _SERVER_BATCH)
-        if revision == cursor.revision:
+        revision, names = self._next(cursor.at.revision, _SERVER_BATCH)
+        if revision == cursor.at.revision:
             return False
         documents = read_documents(self._catalog, names)
         weights = {name: documents[name].weights() if name in documents else {} for name in names}
-        if not cursor.revision:
-            server.create(cursor.generation)
+        if not cursor.at.revision:
+            server.create(cursor.at.generation)
         try:
-            server.update(cursor.generation, revision, weights)
-        except NotFound:  # The server has lost it. What follows would be only a part.
-            self._store.write([cursor.moved(job, 0, secrets.token_hex(8))])
+            server.update(cursor.at.generation, revision, weights)
+        except NotFound:  # The server has lost the generation, so fill a new one from the start.
+            self._store.write([cursor.restarted()])
             return True
-        self._store.write([cursor.moved(job, revision)])
+        self._store.write([cursor.moved(revision)])
         return True
 
     def _rebuild(self) -> bool:
-        new, server = read_cursor(self._store, REBUILD), self._backend.word_index
-        if not new.generation:
+        new, server = Cursor(self._store, REBUILD), self._backend.word_index
+        if not new.at.generation:
             return False
-        if server and self._feed(server, REBUILD, new):
+        if server and self._feed(server, new):
             return True
         self._save_snapshots(idle=True, anew=True)
-        old = read_cursor(self._store, SERVER)
-        switch = [old.moved(SERVER, new.revision, new.generation)] if server else []
-        self._store.write([*switch, Delete(ROOT, cursor_key(REBUILD), new.version)])
+        old = Cursor(self._store, SERVER)
+        switch = [old.moved(new.at.revision, new.at.generation)] if server else []
+        self._store.write([*switch, new.removed()])
         if server:
-            server.drop(old.generation)
+            server.drop(old.at.generation)
         return False
 
     def _save_snapshots(self, *, idle: bool, anew: bool = False) -> None:
-        def is_due(revision: int, tools: int) -> bool:
+        def is_due(snapshot: Snapshot) -> bool:
             # During an import a snapshot is soon stale, so each must be worth more than the last.
+            tools = snapshot.head.tools
             allowed = min(tools // 20, _MAX_DRIFT) if idle else max(tools // 2, 5 * _MAX_DRIFT)
-            return anew or self._changed_since(revision) > allowed
+            return anew or self._changed_since(snapshot.head.revision) > allowed
 
-        follower = Follower(self._catalog, self._backend)
+        live = LiveIndex(self._catalog, self._backend)
         words = Snapshot(self._backend, "words")
-        if is_due((head := words.head())["revision"], head["tools"]):
-            index = follow(self._catalog, Index()) if anew else follower.current()
-            words.save(head, index.revision, len(index.rows), pack_index(index))
-        try:
+        if is_due(words):
+            index = Index().caught_up(self._catalog) if anew else live.current()
+            words.replace(index.revision, len(index.rows), pack_index(index))
+        with suppress(ModelMissing):
             tag = self._embedder.tag()
             vectors = Snapshot(self._backend, vectors_kind(tag))
-            head, reached = vectors.head(), read_cursor(self._store, vectors_kind(tag)).reached
-            enough = idle or reached - head["revision"] > max(head["revision"] // 4, 10)
-            if not (reached and enough and is_due(head["revision"], head["tools"])):
-                return
-            dimensions = self._embedder.embed([""]).shape[1]
-        except ModelMissing:
-            return
-        arrays = Vectors(self._backend, tag, dimensions).of(follower.current()).pack()
-        vectors.save(head, reached, len(arrays["digests"]), arrays)
+            saved, reached = vectors.head.revision, self._embedding_cursor().at.reached
+            gained_enough = idle or reached - saved > max(saved // 4, 10)
+            if reached and gained_enough and is_due(vectors):
+                dimensions = self._embedder.embed([""]).shape[1]
+                arrays = Vectors(self._backend, tag, dimensions).of(live.current()).pack()
+                vectors.replace(reached, len(arrays["digests"]), arrays)

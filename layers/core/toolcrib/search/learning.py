@@ -15,9 +15,10 @@ from pydantic import BaseModel
 from toolcrib.access.caller import Caller
 from toolcrib.errors import Conflict
 from toolcrib.ports import ABSENT, MAX_WRITES, Delete, Put, Store
-from toolcrib.search.embedder import Floats, from_bytes, to_bytes
+from toolcrib.search.embedding import Floats, from_bytes, to_bytes
 from toolcrib.search.index import Index
 from toolcrib.search.ranking import best
+from toolcrib.tables import Table
 
 # About 0.9 MB in the store, and up to 7 MB in a process.
 MAX_LESSONS = 2000
@@ -48,7 +49,7 @@ class _History:
     head: _Head
     slots: dict[str, bytes]
     tools: list[str]
-    # The lessons by tool, where each tool's begin, and the length of each tool's sum.
+    # The lessons' vectors, grouped by tool; where each group begins; and the length of its sum.
     vectors: Floats
     starts: list[int]
     lengths: Floats
@@ -57,6 +58,7 @@ class _History:
 class Learning:
     def __init__(self, store: Store) -> None:
         self._store = store
+        self._heads = Table(store, _HEADS, _Head)
         self._cached: dict[str, _History] = {}
         self._caching = threading.Lock()
 
@@ -68,14 +70,14 @@ class Learning:
             slot = Put(_ring(caller.name), str(head.count % MAX_LESSONS), lesson)
             head.count += 1
             with suppress(Conflict):
-                moved = Put(_HEADS, caller.name, head.model_dump_json().encode(), version)
-                return self._store.write([moved, slot])
-        return None
+                self._store.write([self._heads.put(caller.name, head, version), slot])
+                return
 
     def apply(self, caller: Caller, tag: str, index: Index, query: Floats, cosines: Floats) -> None:
         """Raise the cosines of the tools that similar searches of this caller have led to."""
         head, _ = self._head(caller, tag)
-        if head is None or (history := self._history(caller.name, head)) is None:
+        history = self._history(caller.name, head) if head else None
+        if history is None:
             return
         each = np.vecdot(history.vectors, query)
         past = (1 - _NEAREST) * np.add.reduceat(each, history.starts) / history.lengths
@@ -89,23 +91,22 @@ class Learning:
 
     def forget(self, name: str | None) -> int:
         """Clear the history of one caller, or of all. Return how many had one."""
-        heads = [head for head in self._store.scan(_HEADS) if name in (None, head.key)]
-        for head in heads:
-            slots = [
-                Delete(_ring(head.key), item.key) for item in self._store.scan(_ring(head.key))
-            ]
+        callers = [head.key for head in self._heads.scan() if name in (None, head.key)]
+        for caller in callers:
+            slots = [Delete(_ring(caller), item.key) for item in self._store.scan(_ring(caller))]
             # The head goes last, so that a try that fails halfway can be made again.
-            writes = [*slots, Delete(_HEADS, head.key)]
+            writes = [*slots, self._heads.delete(caller)]
             for start in range(0, len(writes), MAX_WRITES):
                 self._store.write(writes[start : start + MAX_WRITES])
-        return len(heads)
+        return len(callers)
 
     def _head(self, caller: Caller, tag: str) -> tuple[_Head | None, str]:
-        item = self._store.get(_HEADS, caller.name)
-        if item is None:
+        """Return the head of the caller's history unless it is void, and its row's version."""
+        row = self._heads.row(caller.name)
+        if row is None:
             return None, ABSENT
-        head = _Head.model_validate_json(item.value)
-        return head if head.holder == f"{caller.grant}/{tag}" else None, item.version
+        is_own = row.value.holder == f"{caller.grant}/{tag}"
+        return row.value if is_own else None, row.version
 
     def _history(self, name: str, head: _Head) -> _History | None:
         old = self._cached.get(name)
@@ -114,9 +115,8 @@ class Learning:
         slots, known = {}, 0
         if old and old.head.epoch == head.epoch:
             slots, known = dict(old.slots), old.head.count
-        new = [
-            str(n % MAX_LESSONS) for n in range(max(known, head.count - MAX_LESSONS), head.count)
-        ]
+        first_new = max(known, head.count - MAX_LESSONS)
+        new = [str(number % MAX_LESSONS) for number in range(first_new, head.count)]
         slots |= {key: item.value for key, item in self._store.get_many(_ring(name), new).items()}
         if not slots:
             return None

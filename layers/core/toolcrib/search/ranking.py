@@ -8,10 +8,10 @@ from functools import cached_property
 
 import numpy as np
 
-from toolcrib.search.embedder import Embedder, Floats, unit
+from toolcrib.search.document import prefix, terms
+from toolcrib.search.embedding import Embedder, Floats, unit
 from toolcrib.search.index import Rows, Scope
-from toolcrib.search.terms import prefix, terms
-from toolcrib.search.vectors import Table
+from toolcrib.search.vectors import VectorTable
 
 # BM25's weight beside the cosine for a query of five terms. It falls with the square root of their
 # number, because a long message piles up chance matches.
@@ -21,7 +21,7 @@ _PREFIX, _SYNONYM = 0.25, 0.25
 # The weights of the query's closest tokens, and of the tool's group.
 _TOKENS, _GROUP = 0.3, 0.2
 _CLOSEST_TOKENS = 3
-# The best rows get those two, and each sentence picks its tool among a few more.
+# How many of the best rows get those two bonuses, and among how many a sentence picks its tool.
 _RERANKED, _POOL = 25, 100
 # How far a sentence's best tool is lifted toward the first place.
 _LIFT = 0.9
@@ -30,8 +30,8 @@ _LIFT = 0.9
 _MIN_COSINE, _MIN_PART = 0.1, 0.35
 # If no tool shares a word, the best needs this cosine, or the query is about something else.
 _MIN_BEST = 0.2
-# Words that the model has to spell in this many tokens are no words to it, and their vector lands
-# near some tool by chance.
+# A query with this many tokens a word is gibberish to the model. Its vector lands near some tool
+# by chance, so the best tool needs a higher cosine.
 _SPELLED_TOKENS, _MIN_BEST_SPELLED = 2.5, 0.5
 
 _VERBS = (
@@ -47,12 +47,36 @@ _VERBS = (
 _SYNONYMS = {verb: terms(verbs) for verbs in _VERBS for verb in terms(verbs)}
 _SENTENCE_END = re.compile(r"(?<=[.!?;])\s+|(?<=。)|\n+")
 
+_SMALL_TALK = (
+    "Hello!",
+    "Good evening.",
+    "How are you doing?",
+    "Lovely day, isn't it?",
+    "Thank you.",
+    "Thanks for your help, Sam.",
+    "Well done, good job.",
+    "That worked.",
+    "Yes, sure.",
+    "Okay, I understand.",
+    "No, never mind.",
+    "I'm sorry.",
+    "Wait a moment.",
+    "I like you.",
+    "Are you a real person or an AI?",
+    "What can you help me with?",
+    "Have a good day, take care.",
+    "Goodbye, see you later.",
+)
+# Any two texts can be this close by chance.
+_CHANCE_COSINE = 0.3
+
 
 @dataclass(frozen=True)
 class Query:
     # Each sentence's terms.
     sentences: list[list[str]]
     word_count: int
+    # A vector for each token, and the place where each sentence's tokens begin.
     tokens: Floats
     starts: list[int]
 
@@ -60,7 +84,8 @@ class Query:
     def read(cls, text: str, embedder: Embedder) -> "Query":
         sentences = _SENTENCE_END.split(unicodedata.normalize("NFKC", text))
         found = [terms(sentence) for sentence in sentences]
-        return cls(found, max(len(text.split()), sum(map(len, found))), *embedder.read(sentences))
+        word_count = max(len(text.split()), sum(map(len, found)))
+        return cls(found, word_count, *embedder.read(sentences))
 
     @cached_property
     def vector(self) -> Floats:
@@ -79,7 +104,7 @@ def expand(found: Sequence[str]) -> dict[str, float]:
     return weights | dict.fromkeys(found, scale * (1 - _PREFIX))
 
 
-def rank(table: Table, scope: Scope, query: Query, words: Floats, cosines: Floats) -> Floats:
+def rank(table: VectorTable, scope: Scope, query: Query, words: Floats, cosines: Floats) -> Floats:
     """Score each row. An unrelated tool gets 0, as does a hidden one, whose cosine must be 0."""
     shares_word = scope.having(query.terms)
     closest = float(cosines.max())
@@ -109,7 +134,9 @@ def rank(table: Table, scope: Scope, query: Query, words: Floats, cosines: Float
     return scores
 
 
-def _lift_sentences(table: Table, scope: Scope, query: Query, pool: Rows, scores: Floats) -> None:
+def _lift_sentences(
+    table: VectorTable, scope: Scope, query: Query, pool: Rows, scores: Floats
+) -> None:
     """A query of several sentences may ask for several tools: bring the best for each forward."""
     spans = zip(query.sentences, query.starts, [*query.starts[1:], None], strict=True)
     parts = [(found, query.tokens[start:end]) for found, start, end in spans if len(found) > 1]
@@ -135,3 +162,20 @@ def best(scores: Floats, most: int, names: Sequence[str]) -> Rows:
     listed = rows.tolist()
     ranked = sorted(zip((-found).tolist(), map(names.__getitem__, listed), listed, strict=True))
     return np.array([row for _, _, row in ranked[:most]], np.intp)
+
+
+class SmallTalk:
+    """Tells small talk from a request, so that "thanks" loads no tool for thank-you letters."""
+
+    def __init__(self, embedder: Embedder) -> None:
+        self._embedder = embedder
+
+    def outweighs(self, query: Query, closest_tool: float) -> bool:
+        """Whether the message is closer to small talk than this cosine to a tool."""
+        return bool(
+            np.vecdot(self._vectors, query.vector).max() > max(closest_tool, _CHANCE_COSINE)
+        )
+
+    @cached_property
+    def _vectors(self) -> Floats:
+        return np.array([Query.read(text, self._embedder).vector for text in _SMALL_TALK])

@@ -3,7 +3,7 @@
 import logging
 import threading
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -12,18 +12,14 @@ from toolcrib.catalog.catalog import Catalog
 from toolcrib.catalog.tool import Tool
 from toolcrib.errors import Unavailable
 from toolcrib.ports import Backend
-from toolcrib.search.document import read_tools
-from toolcrib.search.embedder import Embedder, Floats, ModelMissing
-from toolcrib.search.follower import Follower
-from toolcrib.search.index import Index, Overview
+from toolcrib.search.document import read_tools, terms
+from toolcrib.search.embedding import Embedder, Floats, ModelMissing
+from toolcrib.search.index import Index, LiveIndex, Overview, WordScorer
 from toolcrib.search.learning import Learning
 from toolcrib.search.limits import MAX_QUERY_CHARS, check_search
-from toolcrib.search.patterns import Patterns
-from toolcrib.search.ranking import Query, best, expand, rank
-from toolcrib.search.small_talk import SmallTalk
-from toolcrib.search.terms import terms
+from toolcrib.search.ranking import Query, SmallTalk, best, expand, rank
+from toolcrib.search.regex import RegexSearch
 from toolcrib.search.vectors import Vectors
-from toolcrib.search.words import Words
 from toolcrib.settings import Settings
 
 PREFETCH_TOOLS = 5
@@ -46,15 +42,24 @@ class Found:
     tools: list[tuple[Tool, float]]
     note: str | None
     more: bool
+    # Whether a hybrid search had to do without the embedding model.
+    words_only: bool
 
 
 @dataclass(frozen=True)
-class _Ranked:
-    # It may be later than the one that was given.
+class _Scored:
+    """A score for each row of an index, which may be later than the one that was searched."""
+
     index: Index
     scores: Floats
-    closest_cosine: float
-    note: str | None
+    note: str | None = None
+    closest_cosine: float = 0
+    words_only: bool = False
+
+    def best(self, most: int) -> list[tuple[str, float]]:
+        names = self.index.names
+        rows = best(self.scores, most, names).tolist()
+        return [(names[row], float(self.scores[row])) for row in rows]
 
 
 class Search:
@@ -68,8 +73,8 @@ class Search:
     ) -> None:
         self._catalog, self._backend, self._embedder = catalog, backend, embedder
         self._learns, self._request_indexing = settings.learn, request_indexing
-        self._follower = Follower(catalog, backend)
-        self._words, self._patterns = Words(backend), Patterns()
+        self._index = LiveIndex(catalog, backend)
+        self._words, self._regex = WordScorer(backend), RegexSearch()
         self._learning, self._small_talk = Learning(backend.store), SmallTalk(embedder)
         self._vectors: Vectors | None = None
         self._starting = threading.Lock()
@@ -79,58 +84,44 @@ class Search:
     ) -> Found:
         """Return the best tools that the caller may use, as the catalog is now."""
         check_search(query, mode, limit)
-        index, end, note = self._follower.current(), offset + limit, None
-        scope = index.scope(caller)
+        index, end = self._index.current(), offset + limit
+        # One more than the page holds shows whether there are more.
+        scope, depth = index.scope(caller), end + 1
         if mode == "regex":
-            ranked = self._patterns.find(index, scope, query, end + 1)
+            ranked, note, words_only = self._regex.find(index, scope, query, depth), None, False
         else:
-            scores = None
-            if mode == "hybrid" and scope.count:
-                try:
-                    hybrid = self._hybrid(caller, index, Query.read(query, self._embedder), end + 1)
-                    index, scores, note = hybrid.index, hybrid.scores, hybrid.note
-                except ModelMissing as exc:
-                    # The cause may name the server's folders.
-                    cause = f": {exc}" if caller.role == "admin" else ""
-                    note = f"Searched by words alone, for lack of the embedding model{cause}."
-            if scores is None:
-                weights = scope.weigh(dict.fromkeys(terms(query), 1.0))
-                scores = self._words.scores(index, scope, weights, end + 1)
-            name = query.strip()
-            if name in index.rows and caller.may_use(name):
-                scores[index.rows[name]] = scores.max() + 1
-            rows = best(scores, end + 1, index.names)
-            ranked = list(zip(rows.tolist(), scores[rows].tolist(), strict=True))
-        page = {index.names[row]: score for row, score in ranked[offset:end]}
-        tools = read_tools(self._catalog, page)
+            by_meaning = mode == "hybrid" and scope.count > 0
+            score = self._hybrid_or_bm25 if by_meaning else self._bm25
+            scored = score(caller, index, query, depth)
+            # A query that is a tool's name puts that tool first.
+            named = scored.index.rows.get(query.strip())
+            if named is not None and caller.may_use(query.strip()):
+                scored.scores[named] = scored.scores.max() + 1
+            ranked, note, words_only = scored.best(depth), scored.note, scored.words_only
         if not ranked:
             why = _NOTHING[mode] if scope.count else _no_tools(caller)
             note = f"{why} {note}" if note else why
-        found = [(tools[name], score) for name, score in page.items() if name in tools]
-        return Found(found, note, more=len(ranked) > end)
+        return Found(self._read(ranked[offset:end]), note, len(ranked) > end, words_only)
 
     def overview(self, caller: Caller) -> Overview:
-        return self._follower.current().scope(caller).overview
+        return self._index.current().scope(caller).overview
 
     def prefetch(self, caller: Caller, message: str) -> list[Tool]:
         """Return the tools for a user's message if the match is confident, and otherwise none."""
-        index, texts = self._follower.current(), [_shorten(message)]
-        if len(message) > MAX_QUERY_CHARS["hybrid"] and (lines := message.strip().splitlines()):
-            # Pasted text drowns a request, which is usually on the first line or the last.
-            texts += [_shorten(lines[0]), _shorten(lines[-1])]
-        names, needed = [], _CONFIDENT
-        for text in dict.fromkeys(filter(terms, texts)) if index.scope(caller).count else ():
+        index = self._index.current()
+        if not index.scope(caller).count:
+            return []
+        ranked, needed = [], _CONFIDENT
+        for text in _likely_requests(message):
             try:
                 query = Query.read(text, self._embedder)
             except ModelMissing:
                 return []
-            ranked = self._hybrid(caller, index, query, PREFETCH_TOOLS)
-            highest = float(ranked.scores.max())
-            if highest >= needed and not self._small_talk.outweighs(query, ranked.closest_cosine):
-                rows, needed = best(ranked.scores, PREFETCH_TOOLS, ranked.index.names), highest
-                names = [ranked.index.names[row] for row in rows]
-        tools = read_tools(self._catalog, names)
-        return [tools[name] for name in names if name in tools]
+            scored = self._hybrid(caller, index, query, PREFETCH_TOOLS)
+            highest = float(scored.scores.max())
+            if highest >= needed and not self._small_talk.outweighs(query, scored.closest_cosine):
+                ranked, needed = scored.best(PREFETCH_TOOLS), highest
+        return [tool for tool, _ in self._read(ranked)]
 
     def learn(self, caller: Caller, query: str, tool_name: str) -> None:
         """Record that this search, or message, led to a successful call. It never fails a run."""
@@ -144,7 +135,26 @@ class Search:
     def forget(self, caller_name: str | None) -> int:
         return self._learning.forget(caller_name)
 
-    def _hybrid(self, caller: Caller, index: Index, query: Query, depth: int) -> _Ranked:
+    def _read(self, ranked: list[tuple[str, float]]) -> list[tuple[Tool, float]]:
+        """Put tools in place of their names, and leave out any that has been deleted meanwhile."""
+        tools = read_tools(self._catalog, [name for name, _ in ranked])
+        return [(tools[name], score) for name, score in ranked if name in tools]
+
+    def _bm25(self, caller: Caller, index: Index, query: str, depth: int) -> _Scored:
+        scope = index.scope(caller)
+        weights = scope.weigh(dict.fromkeys(terms(query), 1.0))
+        return _Scored(index, self._words.scores(index, scope, weights, depth))
+
+    def _hybrid_or_bm25(self, caller: Caller, index: Index, query: str, depth: int) -> _Scored:
+        try:
+            return self._hybrid(caller, index, Query.read(query, self._embedder), depth)
+        except ModelMissing as exc:
+            # The cause may name the server's folders.
+            cause = f": {exc}" if caller.role == "admin" else ""
+            note = f"Searched by words alone, for lack of the embedding model{cause}."
+            return replace(self._bm25(caller, index, query, depth), note=note, words_only=True)
+
+    def _hybrid(self, caller: Caller, index: Index, query: Query, depth: int) -> _Scored:
         tag = self._embedder.tag()
         with self._starting:
             self._vectors = self._vectors or Vectors(self._backend, tag, len(query.vector))
@@ -160,7 +170,7 @@ class Search:
             self._learning.apply(caller, tag, index, query.vector, cosines)
         cosines *= scope.mask
         words = self._words.scores(index, scope, scope.weigh(expand(query.terms)), depth)
-        return _Ranked(index, rank(table, scope, query, words, cosines), float(cosines.max()), note)
+        return _Scored(index, rank(table, scope, query, words, cosines), note, float(cosines.max()))
 
 
 def _no_tools(caller: Caller) -> str:
@@ -173,9 +183,20 @@ def _no_tools(caller: Caller) -> str:
     )
 
 
+def _likely_requests(message: str) -> list[str]:
+    """Return the parts of a user's message that are worth a search."""
+    texts = [message]
+    if len(message) > MAX_QUERY_CHARS["hybrid"] and (lines := message.strip().splitlines()):
+        # Pasted text drowns a request, which is usually on the first line or the last.
+        texts += [lines[0], lines[-1]]
+    return [text for text in dict.fromkeys(map(_shorten, texts)) if terms(text)]
+
+
 def _shorten(message: str) -> str:
     """Cut a message to a query's length, keeping both of its ends."""
     most, text = MAX_QUERY_CHARS["hybrid"], message.strip()
     if len(text) > most:
-        text = f"{text[: most * 3 // 5]}\n{text[1 - most * 2 // 5 :]}"
+        head_chars = most * 3 // 5
+        tail_chars = most - head_chars - 1
+        text = f"{text[:head_chars]}\n{text[-tail_chars:]}"
     return text.encode(errors="replace").decode()

@@ -3,7 +3,7 @@
 from pydantic import BaseModel, ConfigDict
 
 
-class Status(BaseModel):
+class IndexStatus(BaseModel):
     model_config = ConfigDict(use_attribute_docstrings=True)
 
     pending: int

@@ -10,11 +10,10 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from toolcrib.ports import Backend
-from toolcrib.search.cursors import read_cursor
 from toolcrib.search.document import DIGEST_BYTES
-from toolcrib.search.embedder import Floats, from_bytes, to_bytes, unit
+from toolcrib.search.embedding import Floats, from_bytes, to_bytes, unit
 from toolcrib.search.index import Index, Mask, Scope
-from toolcrib.search.snapshots import ROOT, Arrays, Snapshot
+from toolcrib.search.storage import ROOT, Arrays, Cursor, Snapshot
 
 # Past this many vectors to fetch, the snapshot is quicker.
 _MANY = 500
@@ -32,7 +31,7 @@ def vectors_partition(tag: str) -> str:
 
 
 @dataclass(frozen=True)
-class Table:
+class VectorTable:
     """A vector for each row of an index. It is zero where there is none."""
 
     index: Index
@@ -67,15 +66,15 @@ class Table:
 
 class Vectors:
     def __init__(self, backend: Backend, tag: str, dimensions: int) -> None:
-        self._store, self._tag = backend.store, tag
-        self._snapshot = Snapshot(backend, vectors_kind(tag))
+        self._backend, self._store, self._tag = backend, backend.store, tag
         self._updating = threading.Lock()
         # It has spare rows, and only zero rows are ever written, so tables can share it.
         self._buffer: Floats = np.zeros((0, dimensions), np.float32)
-        self._table = Table(Index(), self._buffer, np.zeros(0, bool), lags=False)
+        self._table = VectorTable(Index(), self._buffer, np.zeros(0, bool), lags=False)
+        # The version of the cursor at the last fetch. Until it moves, there is nothing new.
         self._fetched_for = ""
 
-    def of(self, index: Index) -> Table:
+    def of(self, index: Index) -> VectorTable:
         """Return the table for the index, or for a later one that another thread has brought."""
         table = self._table
         if table.index is index and not table.lags:
@@ -85,15 +84,18 @@ class Vectors:
             if table.index.revision > index.revision or table.index is index:
                 index, pending = table.index, table.pending.copy()
             else:
-                pending, self._fetched_for = self._carry_over(table, index), ""
+                pending = self._carry_over(table, index)
+                self._fetched_for = ""
             # Should the fetch fail, the table still agrees with the buffer.
-            self._table = Table(index, self._buffer[: len(pending)], pending.copy(), lags=True)
+            self._table = VectorTable(
+                index, self._buffer[: len(pending)], pending.copy(), lags=True
+            )
             if pending.any():
                 self._fetch(index, pending)
-            self._table = Table(index, self._table.matrix, pending, bool(pending.any()))
+            self._table = VectorTable(index, self._table.matrix, pending, bool(pending.any()))
             return self._table
 
-    def _carry_over(self, old: Table, index: Index) -> Mask:
+    def _carry_over(self, old: VectorTable, index: Index) -> Mask:
         """Give the index's rows the vectors that are here already. Return those still without."""
         size, pending = len(index.names), index.live.copy()
         kept = len(old.pending) if old.index.lineage is index.lineage else 0
@@ -101,25 +103,29 @@ class Vectors:
             self._buffer = np.zeros((size + size // 4, self._buffer.shape[1]), np.float32)
             self._buffer[:kept] = old.matrix[:kept]
         pending[:kept] &= old.pending[:kept]
+        if not old.index.rows:
+            return pending
         before, digests = old.index.columns.digests, index.columns.digests
-        for row in range(kept, size) if old.index.rows else ():
+        for row in range(kept, size):
             was = old.index.rows.get(index.names[row])
             if was is not None and not old.pending[was] and before[was] == digests[row]:
                 self._buffer[row], pending[row] = old.matrix[was], False
         return pending
 
     def _fetch(self, index: Index, pending: Mask) -> None:
-        cursor = read_cursor(self._store, vectors_kind(self._tag))
+        """Read the vectors that the indexer has stored for pending rows, and unmark those rows."""
+        cursor = Cursor(self._store, vectors_kind(self._tag))
         if cursor.version == self._fetched_for:
             return
         columns = index.columns
 
         def due() -> list[int]:
             rows = np.flatnonzero(pending).tolist()
-            return [row for row in rows if columns.revisions[row] <= cursor.reached]
+            return [row for row in rows if columns.revisions[row] <= cursor.at.reached]
 
         cold = not (index.live & ~pending).any()
-        if (cold or len(due()) > _MANY) and (arrays := self._snapshot.load()):
+        many = cold or len(due()) > _MANY
+        if many and (arrays := Snapshot(self._backend, vectors_kind(self._tag)).load()):
             places = {digest.tobytes(): place for place, digest in enumerate(arrays["digests"])}
             rows = [r for r in np.flatnonzero(pending).tolist() if columns.digests[r] in places]
             for start in range(0, len(rows), _BLOCK_ROWS):

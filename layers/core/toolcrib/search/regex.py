@@ -23,13 +23,13 @@ _MAX_IDLE_WORKERS = 4
 _LOOKALIKES = {"İ": b"i", "ı": b"i", "ſ": b"s", "\u212a": b"k"}
 
 
-class Patterns:
+class RegexSearch:
     def __init__(self) -> None:
         self._idle: list[_Worker] = []
         self._folded: tuple[object, list[bytes], list[bytes]] = (None, [], [])
 
-    def find(self, index: Index, scope: Scope, pattern: str, most: int) -> list[tuple[int, float]]:
-        """Return rows with scores: 1 where the name matches, then 0.5 where another field does."""
+    def find(self, index: Index, scope: Scope, pattern: str, most: int) -> list[tuple[str, float]]:
+        """Return names and scores: 1 where the name matches, then 0.5 where another field does."""
         try:
             worker = self._idle.pop()
         except IndexError:
@@ -57,7 +57,7 @@ class Patterns:
             while len(found) < most and (row := next(rows, None)) is not None:
                 found.setdefault(row, score)
         self._release(worker)
-        return list(found.items())
+        return [(index.names[row], score) for row, score in found.items()]
 
     def _release(self, worker: "_Worker") -> None:
         if len(self._idle) < _MAX_IDLE_WORKERS:
@@ -83,6 +83,7 @@ def _fold(text: bytes) -> bytes:
 
 
 def _narrow(rows: list[int], folded: list[bytes], clues: list[list[bytes]]) -> list[int]:
+    """Keep the rows whose text has a string from every set of clues. No other can match."""
     for strings in clues:
         kept = {row for string in strings for row in rows if string in folded[row]}
         rows = list(filter(kept.__contains__, rows)) if kept else []
@@ -110,14 +111,16 @@ class _Worker:
     def ask(self, pattern: str, texts: list[bytes] | None) -> Any:
         requests, replies = self._process.stdin, self._process.stdout
         assert requests and replies
-        request = marshal.dumps((pattern, texts, min(max(self.seconds, 0.001), _SECONDS)))
+        allowed_s = min(max(self.seconds, 0.001), _SECONDS)
+        request = marshal.dumps((pattern, texts, allowed_s))
         started = time.monotonic()
         with suppress(BrokenPipeError):
             requests.write(len(request).to_bytes(4) + request)
             requests.flush()
         reply = replies.read(int.from_bytes(replies.read(4)))
         self.seconds -= time.monotonic() - started
-        if not reply or self.seconds <= 0 < len(texts or ()):
+        out_of_time = texts and self.seconds <= 0
+        if not reply or out_of_time:
             self._stop()
             raise Invalid(
                 "The regular expression took too long and was stopped. Avoid a repeat inside a "
