@@ -1,6 +1,6 @@
 """Keeps the vectors, the snapshots and OpenSearch level with the catalog."""
 
-from toolcrib.lambdas.app import AwsApp
+from toolcrib.bootstrap import AwsApp
 from toolcrib.lambdas.indexing import index
 from toolcrib.lambdas.telemetry import observed
 

@@ -1,6 +1,6 @@
 """Jobs, queued tasks, the sweep and the first admin key."""
 
-from toolcrib.lambdas.app import AwsApp
+from toolcrib.bootstrap import AwsApp
 from toolcrib.lambdas.telemetry import observed
 from toolcrib.lambdas.worker import Worker
 

@@ -8,7 +8,7 @@ import pytest
 
 from tests.aws.stack import EMULATOR, EMULATOR_URL, OPENSEARCH_URL, Stack, aws, reachable, zipped
 from tests.standin import Standin
-from toolcrib.lambdas.app import AwsApp
+from toolcrib.bootstrap import AwsApp
 from toolcrib.settings import AwsSettings
 
 if not EMULATOR_URL:

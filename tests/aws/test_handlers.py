@@ -11,7 +11,7 @@ import pytest
 from tests.aws.stack import ROOT, aws, receive
 from tests.standin import fail, say
 from toolcrib.access.caller import LOCAL
-from toolcrib.lambdas.app import AwsApp
+from toolcrib.bootstrap import AwsApp
 from toolcrib.lambdas.worker import Worker
 from toolcrib.ports import Task
 from toolcrib.runs.models import RunRequest

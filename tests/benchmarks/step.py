@@ -70,7 +70,7 @@ class Bench:
     def toolcrib(self, thread_id):
         run = self.app.runs.start(LOCAL, RunRequest(message=MESSAGE, thread_id=thread_id))
         self.app.driver.advance(run.id, time.time() + 900)
-        assert self.app.runs.record(LOCAL, run.id).run.text == "Done."
+        assert self.app.runs.summary(LOCAL, run.id).run.text == "Done."
 
     def bare(self, messages):
         messages.append({"role": "user", "content": MESSAGE})

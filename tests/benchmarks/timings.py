@@ -141,7 +141,7 @@ def time_requests(table, home, name):
         def job(thread_id, message=MESSAGE):
             run = worker.runs.start(LOCAL, RunRequest(message=message, thread_id=thread_id))
             worker.work(Task("run", run.id), time.time() + 900)
-            return worker.runs.record(LOCAL, run.id).run
+            return worker.runs.summary(LOCAL, run.id).run
 
         def completes(run):
             assert run.status == "completed", run

@@ -9,15 +9,18 @@ from __future__ import annotations
 import threading
 import time
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, lru_cache, partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, assert_never
 
 from toolcrib import alarms
 from toolcrib.access.keys import Keys
 from toolcrib.catalog.catalog import Catalog
+from toolcrib.claude.client import new_client
 from toolcrib.errors import Invalid, NotFound
 from toolcrib.ports import Backend, Task
-from toolcrib.settings import Settings
+from toolcrib.runs.run_settings import RunSettings
+from toolcrib.settings import AwsSettings, Settings
 
 if TYPE_CHECKING:
     import anthropic
@@ -39,6 +42,8 @@ if TYPE_CHECKING:
 
 # The local indexer works in slices of this length, so that a process can end between two.
 _INDEX_SLICE_S = 3
+# The layer's build puts the embedding model beside the package.
+_BUNDLED_MODEL = Path(__file__).parents[1] / "embedding-model"
 
 if TYPE_CHECKING:
     _part = cached_property
@@ -66,6 +71,9 @@ class App:
         self.clock = clock
         self.keys = Keys(backend.store, clock)
         self.catalog = Catalog(backend.store, on_change=self.request_indexing)
+        self._run_settings = RunSettings.model_validate(settings)
+        # A client is kept until its key changes.
+        self._client_for = lru_cache(maxsize=1)(partial(new_client, settings))
 
     @_part
     def search(self) -> Search:
@@ -121,20 +129,21 @@ class App:
     def journal(self) -> Journal:
         from toolcrib.runs.journal import Journal
 
-        keep_s = self.settings.thread_days * 86_400
-        return Journal(self.backend, self.deliveries, keep_s, self.clock)
+        return Journal(self.backend, self.deliveries, self._run_settings, self.clock)
 
     @_part
     def discovery(self) -> Discovery:
         from toolcrib.runs.discovery import Discovery
 
-        return Discovery(self.catalog, self.search, self.settings)
+        return Discovery(self.catalog, self.search)
 
     @_part
     def runs(self) -> Runs:
         from toolcrib.runs.runs import Runs
 
-        return Runs(self.journal, self.backend.blobs, self.budgets, self.settings, self._check_run)
+        return Runs(
+            self.journal, self.backend.blobs, self.budgets, self._run_settings, self._check_run
+        )
 
     @_part
     def driver(self) -> Driver:
@@ -142,27 +151,21 @@ class App:
         from toolcrib.runs.model_step import ModelStep
         from toolcrib.runs.tool_step import ToolStep
 
-        turns = ModelStep(self.claude_client, self.discovery, self.budgets, self.settings)
-        calls = ToolStep(
-            self.catalog, self.discovery, self.targets, self.backend.blobs, self.settings
-        )
-        queue = self.backend.queue
         return Driver(
-            self.journal, queue, self.keys, self.budgets, self.discovery, turns, calls, self.clock
+            self.journal,
+            self.backend.queue,
+            self.keys,
+            self.discovery,
+            ModelStep(self.claude_client, self.discovery, self.budgets),
+            ToolStep(self.catalog, self.discovery, self.targets, self.backend.blobs),
+            self.clock,
         )
-
-    @_part
-    def _claude(self) -> anthropic.Anthropic:
-        import anthropic
-
-        # The SDK would sleep between retries. The driver lets the queue do the waiting.
-        return anthropic.Anthropic(max_retries=0)
 
     def claude_client(self) -> anthropic.Anthropic:
-        return self._claude
+        return self._client_for(None)
 
     def request_indexing(self) -> None:
-        """Have changed tools embedded. Deployed, the catalog's stream sees to that."""
+        """Have changed tools embedded, if this app has an indexer at work."""
 
     def work(self, task: Task, deadline: float) -> None:
         """Do one task from the queue, and be done by the deadline."""
@@ -225,7 +228,7 @@ class LocalApp(App):
         super().__init__(settings, backend, clock)
 
     def request_indexing(self) -> None:
-        self._queue.send(Task("index"))
+        self.backend.queue.send(Task("index"))
 
     def sweep(self, ahead_s: float = 0) -> int:
         self._store.drop_expired(self.clock())
@@ -238,3 +241,51 @@ class LocalApp(App):
         self._queue.close()
         if "targets" in vars(self):
             self.targets.close()
+
+
+class AwsApp(App):
+    settings: AwsSettings
+
+    def __init__(self, settings: AwsSettings | None = None) -> None:
+        from toolcrib.backends.aws.blobs import S3Blobs
+        from toolcrib.backends.aws.cloud import AwsCloud
+        from toolcrib.backends.aws.queue import SqsQueue
+        from toolcrib.backends.aws.secrets import ManagedSecrets
+        from toolcrib.backends.aws.store import DynamoStore
+        from toolcrib.backends.aws.words import OpenSearchWords
+
+        settings = settings or AwsSettings()
+        if _BUNDLED_MODEL.is_dir():
+            settings = settings.model_copy(update={"embedding_model": str(_BUNDLED_MODEL)})
+        blobs = S3Blobs(settings.bucket)
+        self.store = DynamoStore(settings.table, settings.catalog_table, blobs)
+        url = settings.opensearch_url
+        backend = Backend(
+            store=self.store,
+            blobs=blobs,
+            queue=SqsQueue(settings.steps_queue_url, settings.batch_queue_url, self.store),
+            secrets=ManagedSecrets(settings.secrets_prefix),
+            own_secrets=ManagedSecrets(settings.own_secrets_prefix),
+            cloud=AwsCloud(),
+            word_index=OpenSearchWords(_with_scheme(url), settings.opensearch_index)
+            if url
+            else None,
+        )
+        super().__init__(settings, backend)
+
+    def request_indexing(self) -> None:
+        self.backend.queue.send(Task("index"))
+
+    def claude_client(self) -> anthropic.Anthropic:
+        if self.settings.claude_workspace_id:
+            return self._client_for(None)  # The function's role signs its requests.
+        return self._client_for(self.backend.own_secrets.get("anthropic_api_key"))
+
+
+def _with_scheme(url: str) -> str:
+    """CloudFormation names only the host. It speaks HTTPS on AWS, and HTTP on an emulator."""
+    from toolcrib.backends.aws.clients import client
+
+    if "://" in url:
+        return url
+    return f"{client('dynamodb').meta.endpoint_url.partition(':')[0]}://{url}"

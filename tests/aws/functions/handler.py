@@ -1,6 +1,6 @@
 """Stands in for the worker, and overstates the time left so that Lambda has to kill it."""
 
-from toolcrib.lambdas.app import AwsApp
+from toolcrib.bootstrap import AwsApp
 from toolcrib.lambdas.worker import Worker
 
 worker = Worker(AwsApp())

@@ -10,8 +10,8 @@ from tests.standin.server import Server
 from toolcrib.backends.aws.clients import client
 from toolcrib.backends.aws.cloud import AwsCloud
 from toolcrib.backends.aws.words import OpenSearchWords
+from toolcrib.bootstrap import AwsApp
 from toolcrib.errors import Invalid, Unavailable
-from toolcrib.lambdas.app import AwsApp
 from toolcrib.settings import AwsSettings
 
 

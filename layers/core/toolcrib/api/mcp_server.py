@@ -128,18 +128,13 @@ class Exchange(Response):
 
 
 def _outcome(run: Run) -> types.CallToolResult:
-    if run.result:
-        return _result(run.result.content, run.result.is_error)
-    if run.ended:
-        return _result(f"{run.id} ended without a result. {run.error or ''}", is_error=True)
-    state = (
-        "waits for a person's approval, and is made once it has that" if run.pending else "goes on"
+    reply = direct_call.reply_of(run)
+    if run.result or run.ended:
+        return _result(reply.content, reply.is_error)
+    how = (
+        f'To see what has become of it, use {CALL_TOOL} with the name "{run.id}" and no arguments.'
     )
-    return _result(
-        f"The call {state}. Do not send it again: it would be made twice. To see what has become "
-        f'of it, use {CALL_TOOL} with the name "{run.id}" and no arguments.',
-        is_error=True,
-    )
+    return _result(f"{reply.content} {how}", is_error=True)
 
 
 def _result(content: str | list[Json], is_error: bool = False) -> types.CallToolResult:

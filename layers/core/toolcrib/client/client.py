@@ -23,7 +23,6 @@ from toolcrib.search.limits import Mode
 from toolcrib.settings import read_settings
 from toolcrib.sources.report import Report
 from toolcrib.sources.source import SourceSettings, check_name
-from toolcrib.targets.result import ToolResult
 
 if TYPE_CHECKING:
     from toolcrib.client.loop import Loop
@@ -65,8 +64,7 @@ class Client:
         if reply.run_id and reply.is_error:  # Its run may not have ended yet.
             run = self.wait(reply.run_id, approve=approve)
             if run.ended:
-                result = run.result or ToolResult.error(f"The run {run.id} ended. {run.error}")
-                return direct_call.CallReply(**dict(result), run_id=run.id)
+                return direct_call.reply_of(run)
         return reply
 
     def loop(

@@ -3,8 +3,8 @@
 import logging
 from typing import Any
 
+from toolcrib.bootstrap import AwsApp
 from toolcrib.errors import Unavailable
-from toolcrib.lambdas.app import AwsApp
 from toolcrib.lambdas.telemetry import metrics
 
 # Between slices, OpenSearch hears of the changes that came in during a long round of embedding.

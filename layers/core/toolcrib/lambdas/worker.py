@@ -17,8 +17,8 @@ from pydantic import ValidationError
 from toolcrib.access.caller import LOCAL, QUEUE_CALLER, Caller
 from toolcrib.backends.aws.cloud import MAX_MESSAGE_BYTES
 from toolcrib.backends.aws.queue import send
+from toolcrib.bootstrap import AwsApp
 from toolcrib.errors import Conflict, Invalid, RateLimited, explain
-from toolcrib.lambdas.app import AwsApp
 from toolcrib.operations.keys import KeyRequest, create_key
 from toolcrib.ports import Task
 from toolcrib.runs.models import RunRequest

@@ -25,7 +25,7 @@ class Claim(BaseModel):
 @operation("POST", "/v1/runs/{id}/claims", "agent")
 def claim_call(app: App, caller: Caller, id: str, body: ClaimRequest) -> Claim:
     """Ask before running a call that waits for its `tool_result`. Only the first is granted."""
-    for call in app.runs.record(caller, id).run.pending:
+    for call in app.runs.summary(caller, id).run.pending:
         if (call.call_id, call.kind) == (body.call_id, "tool_result"):
             # Kept a day longer than the call, in case two clocks differ.
             claim = Put(f"claims/{id}", call.call_id, b"", ABSENT, call.expires_at + 86_400)

@@ -8,7 +8,6 @@ from toolcrib.access.caller import Caller
 from toolcrib.bootstrap import App
 from toolcrib.catalog.tool import Json, Tool
 from toolcrib.catalog.values import check_value
-from toolcrib.errors import Invalid, NotFound
 from toolcrib.operations import MAX_BODY_BYTES, operation
 from toolcrib.operations.runs import settle
 from toolcrib.runs.models import MAX_WAIT_S, Label, Run, RunRequest
@@ -36,39 +35,44 @@ def call_tool(
     app: App, caller: Caller, name: str, body: CallRequest, idempotency_key: str | None = None
 ) -> CallReply:
     """Call a tool. One that must wait for approval gives an error result that names its run."""
-    from toolcrib.catalog.arguments import checked_arguments
+    from toolcrib.targets import gate
 
-    tool = app.catalog.get(name, caller)
-    if not tool.callable:
-        raise NotFound(f"There is no tool named {name!r}.")
+    tool = gate.find(app.catalog, name, caller)
     if tool.target is None:
         return CallReply(content=f"{name} has no target: its caller runs it.", is_error=True)
-    if not tool.read_only or tool.requires_approval or tool.timeout_seconds > _QUICK_S:
-        check_value(body.input, "The input", MAX_BODY_BYTES)  # It is journaled before it is judged.
-        request = RunRequest(message=name, user=body.user, idempotency_key=idempotency_key or None)
-        call = {"type": "tool_use", "id": "call", "name": name, "input": body.input}
-        return _reply(settle(app, caller, app.runs.start(caller, request, call), MAX_WAIT_S))
+    if tool.read_only and tool.timeout_seconds <= _QUICK_S:
+        # A quick read that needs nobody's approval is safe to repeat, so it needs no journal.
+        match gate.decide(tool, body.input):
+            case gate.Allow(arguments=arguments):
+                app.budgets.count_start(caller)
+                return _read(
+                    app, tool, arguments, CallContext(secrets.token_hex(16), body.user, caller.name)
+                )
+            case gate.Refuse(reason):
+                app.budgets.count_start(caller)
+                return CallReply(content=reason, is_error=True)
+    check_value(body.input, "The input", MAX_BODY_BYTES)  # It is journaled before it is judged.
+    request = RunRequest(message=name, user=body.user, idempotency_key=idempotency_key or None)
+    call = {"type": "tool_use", "id": "call", "name": name, "input": body.input}
+    return reply_of(settle(app, caller, app.runs.start(caller, request, call), MAX_WAIT_S))
 
-    app.budgets.count_start(caller)
-    try:
-        arguments = checked_arguments(tool, body.input)
-    except Invalid as exc:
-        return CallReply(content=str(exc), is_error=True)
-    tool = tool.model_copy(update={"timeout_seconds": min(tool.timeout_seconds, MAX_WAIT_S)})
-    context = CallContext(secrets.token_hex(16), body.user, caller.name)
-    return CallReply(**dict(fit(app.targets.call(tool, arguments, context), MAX_DIRECT_BYTES)))
 
-
-def _reply(run: Run) -> CallReply:
+def reply_of(run: Run) -> CallReply:
+    """Say what has become of a direct call's run. Every way in uses these words."""
     if run.result:
         return CallReply(**dict(run.result), run_id=run.id)
-    if run.pending:
-        why = (
-            f"The call has not been made: it waits for approval as run {run.id}, with call_id "
-            f'"{run.pending[0].call_id}". Do not send it again.'
-        )
-    elif run.error:
+    if run.ended:
         why = f"The run {run.id} ended without a result. {run.error}"
+    elif run.pending:
+        why = (
+            f"The call has not been made: it waits for a person's approval as run {run.id}, with "
+            f'call_id "{run.pending[0].call_id}". Do not send it again.'
+        )
     else:
         why = f"The call is still under way as run {run.id}. Do not send it again."
     return CallReply(content=why, is_error=True, run_id=run.id)
+
+
+def _read(app: App, tool: Tool, arguments: Json, context: CallContext) -> CallReply:
+    tool = tool.model_copy(update={"timeout_seconds": min(tool.timeout_seconds, MAX_WAIT_S)})
+    return CallReply(**dict(fit(app.targets.call(tool, arguments, context), MAX_DIRECT_BYTES)))

@@ -1,4 +1,4 @@
-"""What to fix, worked out from the latest runs' records, so that no run pays for it."""
+"""What to fix, worked out from the latest runs' summaries, so that no run pays for it."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -14,7 +14,7 @@ from toolcrib.runs.thread import Searched
 
 MAX_RUNS = 500
 MAX_ROWS = 50
-# A record may hold a large result, so few are in memory at once.
+# A summary may hold a large result, so few are in memory at once.
 _RUNS_A_READ = 50
 # Well within API Gateway's 29 s.
 _READ_S = 10
@@ -61,15 +61,15 @@ def get_insights(app: App, caller: Caller) -> Insights:
     unused: dict[tuple[str, bool], Miss] = {}
     calls: Counter[str] = Counter()
     runs, since = 0, None
-    for record in _latest(app):
+    for summary in _latest(app):
         # Direct calls say nothing about what Claude needs.
-        if not record.run.usage.model_calls:
+        if not summary.run.usage.model_calls:
             continue
-        runs, since = runs + 1, record.run.created_at
-        calls.update(filter(caller.may_use, record.called))
-        for key, search in _misses(record).items():
+        runs, since = runs + 1, summary.run.created_at
+        calls.update(filter(caller.may_use, summary.called))
+        for key, search in _misses(summary).items():
             found = list(filter(caller.may_use, search.found))[:_FOUND_SHOWN]
-            miss = Miss(query=search.query, by_pattern=key[1], run_id=record.run.id, found=found)
+            miss = Miss(query=search.query, by_pattern=key[1], run_id=summary.run.id, found=found)
             (unused if search.found else empty).setdefault(key, miss).runs += 1
 
     hot = app.search.overview(caller).hot
@@ -94,19 +94,19 @@ def _latest(app: App) -> Iterator[RunSummary]:
     cursor, deadline = None, app.clock() + _READ_S
     for _ in range(MAX_RUNS // _RUNS_A_READ):
         page = app.journal.summaries.latest(None, cursor, _RUNS_A_READ)
-        yield from (record for _, record in page)
+        yield from (summary for _, summary in page)
         if not page or app.clock() > deadline:
             return
         cursor = page[-1][0]
 
 
-def _misses(record: RunSummary) -> dict[tuple[str, bool], Searched]:
+def _misses(summary: RunSummary) -> dict[tuple[str, bool], Searched]:
     """A prefetch is toolcrib's guess, and a run that has not completed may have meant to call."""
-    helpful = {*record.called, READ_RESULT_TOOL}
-    completed = record.run.status == "completed"
+    helpful = {*summary.called, READ_RESULT_TOOL}
+    completed = summary.run.status == "completed"
     return {
         (s.query if s.by_pattern else " ".join(s.query.casefold().split()), s.by_pattern): s
-        for s in record.searches
+        for s in summary.searches
         if not s.prefetch and (not s.found or (completed and helpful.isdisjoint(s.found)))
     }
 

@@ -41,13 +41,17 @@ def open_loop(app: App, caller: Caller) -> Opening:
     overview = app.search.overview(caller)
     # The operator's instructions are for hosted runs alone.
     system = system_prompt("toolcrib", overview.groups)
-    return Opening(system=system, tools=app.discovery.first_tools(overview))
+    return Opening(
+        system=system,
+        tools=app.discovery.first_tools(overview, "toolcrib", app.settings.segment_tokens),
+    )
 
 
 @operation("POST", "/v1/loop/search", "search")
 def loop_search(app: App, caller: Caller, body: LoopSearch) -> Discovered:
     """Answer Claude's call of `search_tools`, within the same bounds as in a run."""
     call = Call(id="", tool=SEARCH_TOOL, input=body.input, run="")
-    result = app.discovery.search(caller, call, Conversation(loaded=set(body.loaded)))
+    conversation = Conversation(loaded=set(body.loaded))
+    result = app.discovery.search(caller, call, conversation, app.settings.segment_tokens)
     tools = [definition | {"defer_loading": True} for definition in result.definitions]
     return Discovered(content=result.content, tools=tools, remark=result.remark)

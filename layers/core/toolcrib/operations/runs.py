@@ -2,8 +2,8 @@
 
 import base64
 import time
+from collections.abc import Iterator
 from contextlib import suppress
-from itertools import accumulate
 from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
@@ -13,7 +13,7 @@ from toolcrib.access.caller import Caller
 from toolcrib.bootstrap import App
 from toolcrib.catalog.tool import Json
 from toolcrib.errors import Invalid, Unavailable
-from toolcrib.operations import MAX_PAGE_BYTES, operation, position
+from toolcrib.operations import operation, page, position
 from toolcrib.ports import Task
 from toolcrib.runs.entries import Decided
 from toolcrib.runs.events import Event, events_of
@@ -83,34 +83,33 @@ def list_runs(
     app: App, caller: Caller, status: Literal["waiting"] | None = None, cursor: str | None = None
 ) -> RunList:
     """List every caller's runs, newest first."""
-    listed = app.journal.summaries.latest(status, cursor or None, _RUNS_A_PAGE)
-    sizes = accumulate(len(record.run.model_dump_json().encode()) for _, record in listed)
-    page = listed[: max(sum(size <= MAX_PAGE_BYTES for size in sizes), 1)]
-    more = len(page) < len(listed) or len(listed) == _RUNS_A_PAGE
-    return RunList(runs=[r.run for _, r in page], next_cursor=page[-1][0] if more else None)
+    listed = app.journal.summaries.latest(status, cursor or None, _RUNS_A_PAGE + 1)
+    runs, next_cursor = page(((key, summary.run) for key, summary in listed), _RUNS_A_PAGE)
+    return RunList(runs=runs, next_cursor=next_cursor)
 
 
 @operation("GET", "/v1/runs/{id}", "agent")
 def get_run(app: App, caller: Caller, id: str) -> Run:
     """Read a run."""
-    return app.runs.record(caller, id).run
+    return app.runs.summary(caller, id).run
 
 
 @operation("GET", "/v1/runs/{id}/events", "agent")
 def run_events(app: App, caller: Caller, id: str, cursor: str | None = None) -> Events:
     """Read a run's steps. To follow it, ask again with `next_cursor` until that is null."""
-    record = app.runs.record(caller, id)
-    start = max(position(cursor), record.first_page)
-    events, size = [], 0
-    for page, entries in app.journal.pages(record.thread, start, record.last_page + 1):
-        found = [event for entry in entries if entry.run == id for event in events_of(entry)]
-        events += found
-        size += sum(len(event.model_dump_json().encode()) for event in found)
-        start = page + 1
-        if size > MAX_PAGE_BYTES:
-            break
-    finished = record.run.ended and start > record.last_page
-    return Events(events=events, next_cursor=None if finished else str(start))
+    summary = app.runs.summary(caller, id)
+    start, stop = max(position(cursor), summary.first_page), summary.last_page + 1
+
+    def steps() -> Iterator[tuple[str, Events]]:
+        for number, entries in app.journal.pages(summary.thread, start, stop):
+            found = [event for entry in entries if entry.run == id for event in events_of(entry)]
+            yield str(number + 1), Events(events=found, next_cursor=str(number + 1))
+
+    parts, _ = page(steps(), stop)
+    read_up_to = int(parts[-1].next_cursor or 0) if parts else start
+    finished = summary.run.ended and read_up_to >= stop
+    events = [event for part in parts for event in part.events]
+    return Events(events=events, next_cursor=None if finished else str(read_up_to))
 
 
 @operation("POST", "/v1/runs/{id}/approvals", "agent")
@@ -150,7 +149,7 @@ def settle(app: App, caller: Caller, run: Run, wait_s: float) -> Run:
             # Another process may be at work, and that sets no event here.
             if changed.wait(max(min(pause_s, until - time.monotonic()), 0)):
                 changed = app.journal.summaries.watch(run.id)
-            run = app.runs.record(caller, run.id).run
+            run = app.runs.summary(caller, run.id).run
             pause_s = min(pause_s * 1.5, 0.5)
             if time.monotonic() >= until:
                 break

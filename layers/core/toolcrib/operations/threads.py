@@ -5,7 +5,9 @@ from pydantic import BaseModel
 from toolcrib.access.caller import Caller
 from toolcrib.bootstrap import App
 from toolcrib.errors import NotFound
-from toolcrib.operations import MAX_PAGE_BYTES, operation, position
+from toolcrib.operations import operation, page, position
+from toolcrib.runs.conversation import text_of
+from toolcrib.runs.entries import Accepted
 from toolcrib.runs.thread import Thread
 
 _THREADS_A_PAGE = 200
@@ -58,15 +60,11 @@ def get_thread(
 ) -> History:
     """List a thread's messages, each with its run."""
     thread = _find(app, caller, thread_id, owner)
-    messages: list[Message] = []
-    size = 0
-    for page, entry in app.journal.messages(thread, position(cursor)):
-        if size > MAX_PAGE_BYTES:
-            return History(thread_id=thread_id, messages=messages, next_cursor=str(page))
-        text, user = entry.request.message, entry.request.user
-        messages.append(Message(run_id=entry.run, message=text, user=user, at=entry.at))
-        size += len(messages[-1].model_dump_json().encode())
-    return History(thread_id=thread_id, messages=messages, next_cursor=None)
+    accepted = app.journal.messages(thread.id, position(cursor), thread.head.length)
+    messages, next_cursor = page(
+        ((str(number + 1), _message(entry)) for number, entry in accepted), thread.head.length
+    )
+    return History(thread_id=thread_id, messages=messages, next_cursor=next_cursor)
 
 
 @operation("DELETE", "/v1/threads/{thread_id}", "agent")
@@ -76,6 +74,11 @@ def delete_thread(
     """Delete a thread with its runs, journal and stored results."""
     app.runs.delete_thread(_find(app, caller, thread_id, owner))
     return DeletedThread(thread_id=thread_id)
+
+
+def _message(entry: Accepted) -> Message:
+    text = text_of(entry.request.message)
+    return Message(run_id=entry.run, message=text, user=entry.request.user, at=entry.at)
 
 
 def _owner(caller: Caller, owner: str | None) -> str:

@@ -42,29 +42,6 @@ class Budgets:
         with suppress(Unavailable):  # Or a reply that is paid for would be asked for again.
             self._add(caller, _DAY_S, usage.budget_tokens)
 
-    def overtime(self, worked_s: float) -> str | None:
-        """Say why a run may take no further step, if its time is up."""
-        return self._used_up("seconds", worked_s)
-
-    def exceeded(self, caller: Caller, usage: Usage) -> str | None:
-        """Say why a run may make no further model call, if it may not."""
-        for unit, amount in (("model_calls", usage.model_calls), ("tokens", usage.budget_tokens)):
-            if error := self._used_up(unit, amount):
-                return error
-        try:
-            self.check_tokens(caller)
-        except RateLimited as exc:
-            return str(exc)
-        return None
-
-    def _used_up(self, unit: str, amount: float) -> str | None:
-        if amount < (limit := getattr(self._settings, f"run_max_{unit}")):
-            return None
-        return (
-            f"The run has used its budget of {limit:,} {unit.replace('_', ' ')} "
-            f"(TOOLCRIB_RUN_MAX_{unit.upper()})."
-        )
-
     def _add(self, caller: Caller, window_s: int, amount: int) -> int:
         window = int(self._clock() // window_s)
         expires_at = (window + 2) * window_s

@@ -92,7 +92,7 @@ class Conversation:
             case e.Began():
                 self.offered, self.unfinished = False, True
                 self._run_from, self._run_answered = len(self.messages), False
-                self._say(entry.message)
+                self._send(entry.message)
             case e.Offered():
                 self.offered = True
                 self._define(entry.definitions)
@@ -116,16 +116,22 @@ class Conversation:
 
     def _spoil(self, refused: bool) -> None:
         """What Claude would not take must not come back in the recap."""
-        self.spoiled, latest = True, slice(self._run_from, None)
+        self.spoiled = True
+        latest = slice(self._run_from, None)
         if not self._run_answered:
-            self.messages[latest], self.unfinished = [], False
+            del self.messages[latest]
+            self.unfinished = False
         elif refused:
             self.messages[latest] = map(_only_actions, self.messages[latest])
 
     def _say(self, text: str | None) -> None:
         if text:
-            self.messages.append({"role": "user", "content": [{"type": "text", "text": text}]})
-            self.tokens += estimate_tokens(text)
+            self._send([{"type": "text", "text": text}])
+
+    def _send(self, blocks: list[Json]) -> None:
+        if blocks:
+            self.messages.append({"role": "user", "content": blocks})
+            self.tokens += estimate_tokens(blocks)
 
     def _define(self, definitions: list[Json]) -> None:
         self.tools |= {tool["name"]: tool | {"defer_loading": True} for tool in definitions}

@@ -11,11 +11,10 @@ from toolcrib.claude import prompt
 from toolcrib.claude.prompt import ToolSearch
 from toolcrib.errors import Invalid
 from toolcrib.runs import entries as e
-from toolcrib.runs.conversation import PREFETCH_ID, Call, Conversation, estimate_tokens
+from toolcrib.runs.conversation import PREFETCH_ID, Call, Conversation, estimate_tokens, text_of
 from toolcrib.runs.thread import Progress
 from toolcrib.search.index import Overview
 from toolcrib.search.search import Search
-from toolcrib.settings import Settings
 
 # Up to this many tools, loading them all costs less than a model call for a search.
 DIRECT_LOAD_TOOLS = 20
@@ -27,71 +26,72 @@ MAX_DEFERRED_TOOLS = 10_000
 
 
 class Discovery:
-    def __init__(self, catalog: Catalog, search: Search, settings: Settings) -> None:
+    def __init__(self, catalog: Catalog, search: Search) -> None:
         self._catalog = catalog
         self._search = search
-        self._settings = settings
 
     def segment(self, run: Progress, instructions: str | None, recap: str | None) -> e.Segment:
-        caller, tool_search = run.accepted.caller, run.accepted.request.tool_search
+        caller, tool_search = run.caller, run.request.tool_search
         overview = self._search.overview(caller)
         return e.Segment(
             run=run.id,
-            model=self._settings.model,
+            model=run.settings.model,
             tool_search=tool_search,
             instructions=instructions,
             system=prompt.system_prompt(
-                tool_search, overview.groups, self._settings.instructions, instructions
+                tool_search, overview.groups, run.settings.instructions, instructions
             ),
-            tools=self.first_tools(overview, tool_search),
+            tools=self.first_tools(overview, tool_search, run.settings.segment_tokens),
             recap=recap,
             mid_run=run.began,
         )
 
-    def first_tools(self, overview: Overview, tool_search: ToolSearch = "toolcrib") -> list[Json]:
+    def first_tools(
+        self, overview: Overview, tool_search: ToolSearch, segment_tokens: int
+    ) -> list[Json]:
         """Return the `tools` that a conversation begins with."""
         small = overview.count <= DIRECT_LOAD_TOOLS and tool_search == "toolcrib"
         names = list(dict.fromkeys([*overview.hot, *(overview.first if small else ())]))
-        tools = self._catalog.get_many(names)
+        tools = self._catalog.current(names)
         # A third of a segment at most. The rest can still be found.
-        loaded = prompt.fitting(
-            (tools[name] for name in names if name in tools), self._settings.segment_tokens
-        )
+        loaded = prompt.fitting((tools[name] for name in names if name in tools), segment_tokens)
         return prompt.own_tools(tool_search, loaded)
 
     def is_outdated(self, conversation: Conversation) -> bool:
         """Whether Claude sees a schema that has changed since."""
         return any(
             tool.callable and tool.input_schema != conversation.tools[name]["input_schema"]
-            for name, tool in self._catalog.get_many(conversation.loaded).items()
+            for name, tool in self._catalog.current(conversation.loaded).items()
             if "input_schema" in conversation.tools.get(name, ())
         )
 
     def prefetch(self, run: Progress, conversation: Conversation) -> list[e.Entry]:
         """Return a search as if Claude had made it, if the message clearly asks for new tools."""
-        caller, request = run.accepted.caller, run.accepted.request
-        if not self._settings.prefetch or request.tool_search != "toolcrib":
+        caller, request = run.caller, run.request
+        if not run.settings.prefetch or request.tool_search != "toolcrib":
             return []
         overview = self._search.overview(caller)
         if overview.count <= DIRECT_LOAD_TOOLS and conversation.loaded.issuperset(overview.first):
             return []
-        tools = self._search.prefetch(caller, request.message)
+        message = text_of(request.message)
+        tools = self._search.prefetch(caller, message)
         if not tools or tools[0].name in conversation.loaded:
             return []
         call_id = PREFETCH_ID + secrets.token_hex(8)
-        query = {"query": request.message[:500]}
+        query = {"query": message[:500]}
         use = {"type": "tool_use", "id": call_id, "name": SEARCH_TOOL, "input": query}
-        return [
-            e.Replied(run=run.id, content=[use]),
-            self._load(run.id, call_id, conversation, tools, cut=False),
-        ]
+        call = Call(call_id, SEARCH_TOOL, query, run.id)
+        result = _load(call, tools, conversation, run.settings.segment_tokens)
+        return [e.Replied(run=run.id, content=[use]), result]
 
-    def search(self, caller: Caller, call: Call, conversation: Conversation) -> e.Result:
+    def search(
+        self, caller: Caller, call: Call, conversation: Conversation, segment_tokens: int
+    ) -> e.Result:
         """Answer a call of the search tool. Raises Invalid for a bad query."""
         arguments = checked_arguments(prompt.SEARCH, call.input)
         query, limit = arguments["query"], int(arguments.get("limit", 5))
         if query.strip() == READ_RESULT_TOOL:
-            return self._load(call.run, call.id, conversation, [prompt.READ_RESULT], cut=False)
+            return _load(call, [prompt.READ_RESULT], conversation, segment_tokens)
         mode = arguments.get("mode", "hybrid")
         found = self._search.find(caller, query, mode, min(limit, MAX_SEARCH_TOOLS))
         if not found.tools:
@@ -99,7 +99,7 @@ class Discovery:
             return e.Result(run=call.run, call_id=call.id, content=note, found=[])
         tools = [tool for tool, _ in found.tools]
         cut = found.more and limit > MAX_SEARCH_TOOLS
-        return self._load(call.run, call.id, conversation, tools, cut=cut)
+        return _load(call, tools, conversation, segment_tokens, cut)
 
     def offer(self, run: Progress, conversation: Conversation) -> e.Offered:
         """Return the definitions that Anthropic's search does not have yet."""
@@ -107,7 +107,7 @@ class Discovery:
             tool.definition()
             for tool in self._catalog.scan()
             if tool.callable
-            and run.accepted.caller.may_use(tool.name)
+            and run.caller.may_use(tool.name)
             and tool.name not in conversation.tools
         ]
         return e.Offered(run=run.id, definitions=definitions)
@@ -121,36 +121,42 @@ class Discovery:
 
     def learn(self, run: Progress) -> None:
         for search in run.searches:
-            for name in () if search.by_pattern else search.used:
-                if name != READ_RESULT_TOOL:
-                    self._search.learn(run.accepted.caller, search.query, name)
+            if not search.by_pattern:
+                for name in set(search.used) - {READ_RESULT_TOOL}:
+                    self._search.learn(run.caller, search.query, name)
 
-    def _load(
-        self, run: str, call_id: str, conversation: Conversation, hits: Sequence[Tool], cut: bool
-    ) -> e.Result:
-        new = [tool for tool in hits if tool.name not in conversation.loaded]
-        # Loading one of these would end the segment, and so unload it again.
-        most_tokens = self._settings.segment_tokens * 3 // 4
-        huge = [tool.name for tool in new if estimate_tokens([tool.definition()]) > most_tokens]
-        new = [tool for tool in new if tool.name not in huge]
-        kept = prompt.fitting(new, min(MAX_SEARCH_BYTES, self._settings.segment_tokens))
-        dropped = {tool.name for tool in new[len(kept) :]}
-        found = [tool.name for tool in hits if tool.name not in dropped and tool.name not in huge]
-        # References may not share a result with text, so the remarks go beside the result.
-        content: str | list[Json] = [
-            {"type": "tool_reference", "tool_name": definition["name"]} for definition in kept
-        ]
-        remarks = [f"The tool {name} is too large to load, and cannot be used." for name in huge]
-        if cut or dropped:
-            remarks.append(
-                f"A search's list was cut to its best {len(found)} tools. Narrow it to see others."
-            )
-        known = f"The matching tools are already loaded: {', '.join(found)}."
-        return e.Result(
-            run=run,
-            call_id=call_id,
-            content=content or (known if found else "No usable tool matches."),
-            found=found,
-            definitions=[tool for tool in kept if tool["name"] not in conversation.tools],
-            remark=" ".join(remarks) or None,
+
+def _load(
+    call: Call,
+    hits: Sequence[Tool],
+    conversation: Conversation,
+    segment_tokens: int,
+    cut: bool = False,
+) -> e.Result:
+    """Return the result of a search, which loads those of its hits that are new and that fit."""
+    new = [tool for tool in hits if tool.name not in conversation.loaded]
+    # Loading one of these would end the segment, and so unload it again.
+    most_tokens = segment_tokens * 3 // 4
+    huge = [tool.name for tool in new if estimate_tokens([tool.definition()]) > most_tokens]
+    new = [tool for tool in new if tool.name not in huge]
+    kept = prompt.fitting(new, min(MAX_SEARCH_BYTES, segment_tokens))
+    dropped = {tool.name for tool in new[len(kept) :]}
+    found = [tool.name for tool in hits if tool.name not in dropped and tool.name not in huge]
+    # References may not share a result with text, so the remarks go beside the result.
+    content: str | list[Json] = [
+        {"type": "tool_reference", "tool_name": definition["name"]} for definition in kept
+    ]
+    remarks = [f"The tool {name} is too large to load, and cannot be used." for name in huge]
+    if cut or dropped:
+        remarks.append(
+            f"A search's list was cut to its best {len(found)} tools. Narrow it to see others."
         )
+    known = f"The matching tools are already loaded: {', '.join(found)}."
+    return e.Result(
+        run=call.run,
+        call_id=call.id,
+        content=content or (known if found else "No usable tool matches."),
+        found=found,
+        definitions=[tool for tool in kept if tool["name"] not in conversation.tools],
+        remark=" ".join(remarks) or None,
+    )

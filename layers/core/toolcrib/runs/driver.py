@@ -8,11 +8,10 @@ from toolcrib.background import in_background
 from toolcrib.errors import ToolcribError
 from toolcrib.ports import Queue, Task
 from toolcrib.runs import entries as e
-from toolcrib.runs.budgets import Budgets
 from toolcrib.runs.conversation import text_of
 from toolcrib.runs.discovery import Discovery
 from toolcrib.runs.journal import Journal
-from toolcrib.runs.lease import Displaced, Lease, Spawn
+from toolcrib.runs.lease import Displaced, Lease, Next, Spawn
 from toolcrib.runs.model_step import MAX_ATTEMPTS, ModelStep, failed, retry_later
 from toolcrib.runs.thread import Progress, Thread
 from toolcrib.runs.tool_step import ToolStep
@@ -26,19 +25,17 @@ class Driver:
         journal: Journal,
         queue: Queue,
         keys: Keys,
-        budgets: Budgets,
         discovery: Discovery,
-        turns: ModelStep,
-        calls: ToolStep,
+        model_step: ModelStep,
+        tool_step: ToolStep,
         clock: Callable[[], float],
     ) -> None:
         self._journal = journal
         self._queue = queue
         self._keys = keys
-        self._budgets = budgets
         self._discovery = discovery
-        self._turns = turns
-        self._calls = calls
+        self._model_step = model_step
+        self._tool_step = tool_step
         self._clock = clock
         self.spawn: Spawn = in_background
         # Set when the process is to end: each run finishes its step and lets go of its lease.
@@ -49,9 +46,10 @@ class Driver:
 
         Whatever is left goes to the queue. Calling this twice, or at once, is harmless.
         """
-        record = self._journal.summaries.get(run_id)
-        thread = self._journal.load(record.thread) if record and not record.run.ended else None
-        if thread is None:
+        summary = self._journal.summaries.get(run_id)
+        if summary is None or summary.run.ended:
+            return
+        if (thread := self._journal.load(summary.thread)) is None:
             return
         if (leased_s := thread.head.leased_until - self._clock()) > 0:
             self._queue.send(Task("run", run_id), leased_s)  # In case that worker has died.
@@ -63,7 +61,8 @@ class Driver:
             while not lease.is_over(run_id) and not self.stopping:
                 run = lease.thread.queue[0]
                 worked[run.id] = None
-                if lease.thread.due_at(run) > self._clock() or not self._try_step(lease, run):
+                is_due = lease.thread.due_at(run) <= self._clock()
+                if not is_due or self._try_step(lease, run) is Next.HAND_OVER:
                     break
                 if lease.is_over(run.id) and not lease.is_over(run_id):
                     lease.save()
@@ -79,7 +78,7 @@ class Driver:
             self._conclude(run, thread)
         self._journal.keep(lease.thread)
 
-    def _try_step(self, lease: Lease, run: Progress) -> bool:
+    def _try_step(self, lease: Lease, run: Progress) -> Next:
         try:
             return self._step(lease, run)
         except Displaced:
@@ -91,25 +90,25 @@ class Driver:
                 str(exc) if isinstance(exc, ToolcribError) else "An internal error; see the log."
             )
             lease.add(retry_later(run, cause, self._clock()))
-            return False
+            return Next.HAND_OVER
 
-    def _step(self, lease: Lease, run: Progress) -> bool:
+    def _step(self, lease: Lease, run: Progress) -> Next:
         if run.attempts >= MAX_ATTEMPTS:
             lease.add(failed(run, f"{MAX_ATTEMPTS} model calls gave no usable reply."))
-        elif self._keys.is_revoked(run.accepted.caller):
+        elif self._keys.is_revoked(run.caller):
             lease.add(failed(run, "The key that started this run has been revoked."))
-        elif run.result is None and (error := self._budgets.overtime(run.worked_s)):
+        elif run.result is None and (error := run.settings.overtime(run.worked_s)):
             lease.add(failed(run, error))
         elif run.began and lease.thread.conversation.open_calls:
-            return self._calls.step(lease, run)
+            return self._tool_step.take(lease, run)
         elif run.accepted.call is None:
-            return self._turns.step(lease, run)
+            return self._model_step.take(lease, run)
         elif run.result is None:
             call = e.Replied(run=run.id, content=[run.accepted.call])
-            lease.add(e.Began(run=run.id, message=None), call)
+            lease.add(e.Began(run=run.id), call)
         else:
             lease.add(e.Ended(run=run.id, status="completed", text=text_of(run.result.content)))
-        return True
+        return Next.CONTINUE
 
     def _conclude(self, run: Progress, thread: Thread) -> None:
         if run.ended:

@@ -1,14 +1,41 @@
-"""The entries of a thread's journal. They are stored, so a change here is a change of format."""
+"""The entries of a thread's journal.
 
+They are stored, so a new field needs a default, and no field may change its meaning.
+"""
+
+import json
 from typing import Annotated, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
 from toolcrib.access.caller import Caller
 from toolcrib.catalog.tool import Json
 from toolcrib.claude.prompt import ToolSearch
 from toolcrib.claude.usage import Usage
-from toolcrib.runs.models import RunRequest
+from toolcrib.runs.run_settings import RunSettings
+
+
+def _as_blocks(message: object) -> object:
+    """Plain text, which is how format 1 stored every message, becomes one block."""
+    return [{"type": "text", "text": message}] if isinstance(message, str) else message or []
+
+
+Blocks = Annotated[list[Json], BeforeValidator(_as_blocks)]
+
+
+class Request(BaseModel):
+    """What a caller asked for. The API's `RunRequest` has checked it, so this checks nothing."""
+
+    model_config = ConfigDict(frozen=True, from_attributes=True)
+
+    message: Blocks
+    thread_id: str | None = None
+    instructions: str | None = None
+    user: str | None = None
+    on_approval: Literal["wait", "decline"] = "wait"
+    tool_search: ToolSearch = "toolcrib"
+    reply_to: str | None = None
+    metadata: Json | None = None
 
 
 class _Entry(BaseModel):
@@ -24,9 +51,19 @@ class Accepted(_Entry):
 
     type: Literal["accepted"] = "accepted"
     caller: Caller
-    request: RunRequest
+    request: Request
+    # Format 1 did not store these. Its runs go by the settings of the process that reads them.
+    settings: RunSettings | None = None
     # For a direct call: its `tool_use` block.
     call: Json | None = None
+
+    def asks_the_same(self, other: "Accepted") -> bool:
+        """Whether two requests with one idempotency key agree, as they must."""
+        mine, theirs = (
+            json.dumps(accepted.model_dump(include={"request", "call"}), sort_keys=True)
+            for accepted in (self, other)
+        )
+        return mine == theirs
 
 
 class Segment(_Entry):
@@ -54,7 +91,7 @@ class Began(_Entry):
     """The run's turn has come, and its message enters the conversation."""
 
     type: Literal["began"] = "began"
-    message: str | None
+    message: Blocks = []
 
 
 class Offered(_Entry):

@@ -51,10 +51,8 @@ def events_of(entry: e.Entry) -> list[Event]:
 def _describe(entry: e.Entry) -> Iterator[tuple[Any, Json]]:
     match entry:
         case e.Accepted(request=request):
-            yield (
-                "message",
-                {"text": request.message, "by": entry.caller.name, "user": request.user},
-            )
+            text = text_of(request.message)
+            yield "message", {"text": text, "by": entry.caller.name, "user": request.user}
         case e.Segment() if entry.recap:
             yield "segment", {}
         case e.Asked():

@@ -16,6 +16,7 @@ from toolcrib.errors import Conflict, Unavailable
 from toolcrib.ports import ABSENT, Backend, Delete, Item, Put, Task, Write
 from toolcrib.runs import entries as e
 from toolcrib.runs.models import Run
+from toolcrib.runs.run_settings import RunSettings
 from toolcrib.runs.summaries import Summaries
 from toolcrib.runs.thread import Head, Thread
 
@@ -44,19 +45,19 @@ class ThreadName(BaseModel):
 
 class Journal:
     def __init__(
-        self, backend: Backend, outbox: Outbox, keep_s: float, clock: Callable[[], float]
+        self, backend: Backend, outbox: Outbox, settings: RunSettings, clock: Callable[[], float]
     ) -> None:
         self.summaries = Summaries(backend.store)
         self._backend = backend
         self._store = backend.store
         self._outbox = outbox
-        self._keep_s = keep_s
+        self._settings = settings
         self._clock = clock
         self._kept: dict[str, Thread] = {}
         self._keeping = threading.Lock()
 
     def new(self, owner: str, thread_id: str) -> Thread:
-        return Thread(secrets.token_hex(12), Head(owner=owner, thread_id=thread_id), self._clock)
+        return self._empty(secrets.token_hex(12), Head(owner=owner, thread_id=thread_id), ABSENT)
 
     def find(self, owner: str, thread_id: str) -> Thread | None:
         item = self._store.get(*_name_place(owner, thread_id))
@@ -74,12 +75,12 @@ class Journal:
             return None
         head = Head.model_validate_json(item.value)
         if head.deleted:
-            return Thread(id, head, self._clock, item.version) if even_deleted else None
+            return self._empty(id, head, item.version) if even_deleted else None
         # Pages never change, so a thread that was kept lacks only the later ones.
         if kept and kept.head.start == head.start and kept.head.length <= head.length:
             thread, start = replace(kept, head=head, version=item.version), kept.head.length
         else:
-            thread, start = Thread(id, head, self._clock, item.version), head.start
+            thread, start = self._empty(id, head, item.version), head.start
         pages = list(self._items(id, start, head.length))
         if len(pages) < head.length - start:
             # The read overlapped a write, and saw its head but not yet its page.
@@ -113,8 +114,8 @@ class Journal:
         for item in self._items(id, start, stop):
             yield int(item.key), _PAGE.validate_json(item.value)
 
-    def messages(self, thread: Thread, start: int) -> Iterator[tuple[int, e.Accepted]]:
-        for page, entries in self.pages(thread.id, start, thread.head.length):
+    def messages(self, id: str, start: int, stop: int) -> Iterator[tuple[int, e.Accepted]]:
+        for page, entries in self.pages(id, start, stop):
             yield from ((page, entry) for entry in entries if isinstance(entry, e.Accepted))
 
     def has_changed(self, thread: Thread) -> bool:
@@ -139,7 +140,7 @@ class Journal:
                 views.append(view := thread.view(run))
                 writes += self.summaries.writes(thread, run, view)
                 if run_id in settling:
-                    reply_to, event_id = run.accepted.request.reply_to, f"{run_id}-{head.length}"
+                    reply_to, event_id = run.request.reply_to, f"{run_id}-{head.length}"
                     more_writes, more_tasks = self._outbox.outbox(view, reply_to, event_id)
                     writes += more_writes
                     tasks += more_tasks
@@ -184,6 +185,9 @@ class Journal:
         alarms = [clear_alarm(*thread.head.alarm)] if thread.head.alarm else []
         self._store.write([Delete(partition, _HEAD), *alarms])
 
+    def _empty(self, id: str, head: Head, version: str) -> Thread:
+        return Thread(id, head, self._clock, self._settings, version)
+
     def _items(self, id: str, start: int, stop: int) -> Iterator[Item]:
         while start < stop:
             after = _key(start - 1) if start else ""
@@ -200,7 +204,9 @@ class Journal:
             at = int(due_at if due_at > now else now + LEASE_S)
         else:
             task = Task("thread", thread.id)
-            at = int(now + (LEASE_S if thread.head.deleted else self._keep_s))
+            at = int(
+                now + (LEASE_S if thread.head.deleted else thread.settings.thread_days * 86_400)
+            )
         old = thread.head.alarm
         if old and old[0] == task and 0 <= at - old[1] < LEASE_S / 2:
             return []

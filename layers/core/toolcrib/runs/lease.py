@@ -1,10 +1,11 @@
-"""One worker's time on a thread: its lease, its deadline and its writes."""
+"""A lease is one worker's hold on a thread. It knows the worker's deadline and makes its writes."""
 
 import secrets
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import suppress
 from dataclasses import dataclass
+from enum import Enum, auto
 from typing import Any, TypeVar
 
 from toolcrib.errors import Conflict, Unavailable
@@ -19,6 +20,14 @@ Spawn = Callable[[Callable[[], Any]], Future[Any]]
 _LOOK_EVERY_S = 1
 
 
+class Next(Enum):
+    """What a worker does after a step."""
+
+    CONTINUE = auto()
+    # It is out of time, or may not take the step. The queue brings the run to another worker.
+    HAND_OVER = auto()
+
+
 class Displaced(Exception):
     """This worker no longer knows that the thread is its own, and must stop."""
 
@@ -28,7 +37,8 @@ class Lease:
     journal: Journal
     thread: Thread
     deadline: float
-    # A caller is waiting, and the process may freeze at the deadline: only repeatable steps.
+    # Whether a request is doing the work while its caller waits. Its process may freeze at the
+    # deadline, so it takes only steps that are safe to repeat.
     inline: bool
     spawn: Spawn
     _holds_lease: bool = False
@@ -40,7 +50,8 @@ class Lease:
 
     def has_time(self, needed_s: float) -> bool:
         """A worker takes its first step regardless, or a long one would be passed on for ever."""
-        return self.left_s >= needed_s or (self.left_s > 0 and not self._has_worked)
+        is_first_step = self.left_s > 0 and not self._has_worked
+        return is_first_step or self.left_s >= needed_s
 
     def save(self, *, release: bool = False) -> None:
         """Save the new entries, and take, renew or release the lease.
@@ -48,8 +59,10 @@ class Lease:
         Callers may have written since, which makes `thread` a new object and may void entries.
         """
         while True:
-            head, last_lease = self.thread.head, self.thread.head.lease
-            head.lease, self._holds_lease = secrets.token_hex(8), not release
+            head = self.thread.head
+            last_lease = head.lease
+            head.lease = secrets.token_hex(8)
+            self._holds_lease = not release
             head.leased_until = 0 if release else self.thread.clock() + LEASE_S
             try:
                 return self.journal.save(self.thread)
@@ -101,7 +114,7 @@ class Lease:
         return all(run.id != run_id for run in self.thread.queue)
 
     def _reload(self, last_lease: str) -> None:
-        """Go on after callers' writes, but not after a worker's: it may have taken these steps."""
+        """Read what callers have written. Stop if another worker has, as it took these steps."""
         unsaved, fresh = self.thread.unsaved, self.journal.reload(self.thread.id)
         if fresh is None or fresh.head.lease != last_lease:
             raise Displaced

@@ -12,6 +12,7 @@ from toolcrib.catalog.tool import Json
 from toolcrib.claude import stream
 from toolcrib.claude.prompt import BROKE_OFF
 from toolcrib.claude.usage import Usage
+from toolcrib.errors import RateLimited
 from toolcrib.runs import entries as e
 from toolcrib.runs import recap
 from toolcrib.runs.budgets import Budgets
@@ -23,26 +24,26 @@ from toolcrib.runs.conversation import (
     text_of,
 )
 from toolcrib.runs.discovery import Discovery
-from toolcrib.runs.lease import Lease
+from toolcrib.runs.lease import Lease, Next
 from toolcrib.runs.models import INLINE_CALL_S
 from toolcrib.runs.thread import Progress
-from toolcrib.settings import Settings
 
 if TYPE_CHECKING:
     import anthropic
 
-# Room for a reply, and for a second try after it was cut: the least that any model allows.
+# The room for a reply, and for a second try after it was cut. Every model allows the second.
 MAX_TOKENS = 16_000
 MAX_TOKENS_AGAIN = 64_000
 # A worker begins a model call only with this much time left: an abandoned one is paid twice.
 WORKER_CALL_S = 180
-# With backoff, about three minutes of trying.
+# With the waits between them, these take about three minutes.
 MAX_ATTEMPTS = 10
 
 
 def retry_later(run: Progress, cause: str, now: float, at_least_s: float = 0) -> e.Retry | e.Ended:
     backoff_s = min(2 ** len(run.retries), 60) * random.uniform(0.5, 1)
-    wait_s, attempt = max(backoff_s, at_least_s), max(run.attempts, len(run.retries) + 1)
+    wait_s = max(backoff_s, at_least_s)
+    attempt = max(run.attempts, len(run.retries) + 1)
     if attempt >= MAX_ATTEMPTS:
         return failed(run, f"Gave up after {MAX_ATTEMPTS} attempts. {cause}")
     cause += f" (Attempt {attempt} of {MAX_ATTEMPTS}. The next is in {math.ceil(wait_s)} s.)"
@@ -55,19 +56,14 @@ def failed(run: Progress, error: str, *, spoiled: bool = False, refused: bool = 
 
 class ModelStep:
     def __init__(
-        self,
-        connect: Callable[[], anthropic.Anthropic],
-        discovery: Discovery,
-        budgets: Budgets,
-        settings: Settings,
+        self, connect: Callable[[], anthropic.Anthropic], discovery: Discovery, budgets: Budgets
     ) -> None:
         self._connect = connect
         self._discovery = discovery
         self._budgets = budgets
-        self._settings = settings
 
-    def step(self, lease: Lease, run: Progress) -> bool:
-        """Take the run one step toward its next reply. False means that a worker has to."""
+    def take(self, lease: Lease, run: Progress) -> Next:
+        """Take the run one step toward its next reply."""
         conversation = lease.thread.conversation
         if calls := conversation.open_calls:
             lease.add(*(call.abandon() for call in calls))  # An earlier run ended without them.
@@ -77,75 +73,75 @@ class ModelStep:
             return self._new_segment(lease, run)
         elif not run.began:
             prefetched = self._discovery.prefetch(run, conversation)
-            lease.add(e.Began(run=run.id, message=run.accepted.request.message), *prefetched)
-        elif run.accepted.request.tool_search != "toolcrib" and not conversation.offered:
+            lease.add(e.Began(run=run.id, message=run.request.message), *prefetched)
+        elif run.request.tool_search != "toolcrib" and not conversation.offered:
             lease.add(self._discovery.offer(run, conversation))
         else:
             was_cut = any(retry.remedy == "room" for retry in run.retries)
             request = request_for(conversation, MAX_TOKENS_AGAIN if was_cut else MAX_TOKENS)
-            outcome = self._ask(lease, run, request)
-            if outcome is None:
-                return lease.is_over(run.id)
-            if isinstance(outcome, stream.Answer):
-                lease.add(*self._on_answer(run, conversation, outcome, was_cut))
-            else:
-                lease.add(self._on_failure(lease, run, outcome))
-        return True
+            match self._ask(lease, run, request):
+                case Next() as unanswered:
+                    return unanswered
+                case stream.Answer() as answer:
+                    lease.add(*_on_answer(run, conversation, answer, was_cut))
+                case failure:
+                    lease.add(_on_failure(lease, run, failure))
+        return Next.CONTINUE
 
     def _needs_segment(self, conversation: Conversation, run: Progress) -> bool:
-        segment, request = conversation.segment, run.accepted.request
-        if segment is None or conversation.spoiled or segment.tool_search != request.tool_search:
+        segment = conversation.segment
+        if segment is None or conversation.spoiled:
             return True
-        if segment.model != self._settings.model:
+        if segment.model != run.settings.model or segment.tool_search != run.request.tool_search:
             return True
         if not run.began and conversation.awaits_server_tool:
             return True
-        tokens = conversation.tokens + (0 if run.began else estimate_tokens(request.message))
-        if conversation.answered and tokens > self._settings.segment_tokens:
+        tokens = conversation.tokens + (0 if run.began else estimate_tokens(run.request.message))
+        if conversation.answered and tokens > run.settings.segment_tokens:
             return True
         return self._discovery.is_outdated(conversation)
 
-    def _new_segment(self, lease: Lease, run: Progress) -> bool:
-        old, request = lease.thread.conversation, run.accepted.request
+    def _new_segment(self, lease: Lease, run: Progress) -> Next:
+        old, settings = lease.thread.conversation, run.settings
         record = recap.transcript(old.messages)
-        verbatim_bytes = min(recap.VERBATIM_BYTES, self._settings.segment_tokens)
+        verbatim_bytes = min(recap.VERBATIM_BYTES, settings.segment_tokens)
         if len(record.encode()) > verbatim_bytes:
-            text = recap.shortened(record, self._settings.segment_tokens * BYTES_PER_TOKEN)
-            match self._ask(lease, run, recap.summary_request(self._settings.model, text)):
-                case None:
-                    return lease.is_over(run.id)
+            text = recap.shortened(record, settings.segment_tokens * BYTES_PER_TOKEN)
+            match self._ask(lease, run, recap.summary_request(settings.model, text)):
+                case Next() as unanswered:
+                    return unanswered
                 case stream.Failure() as failure if failure.kind != "outgrown":
-                    lease.add(self._on_failure(lease, run, failure))
-                    return True
+                    lease.add(_on_failure(lease, run, failure))
+                    return Next.CONTINUE
                 case stream.Answer(stop_reason="end_turn", content=content) if text_of(content):
                     record = text_of(content)
                 case _:
                     # With no summary to be had, the thread still has to go on.
                     record = recap.shortened(record, verbatim_bytes)
-        told = recap.recap(record, request.message if run.began else None) if record else None
-        instructions = old.segment.instructions if old.segment else request.instructions
+        unfinished_message = text_of(run.request.message) if run.began else None
+        told = recap.recap(record, unfinished_message) if record else None
+        instructions = old.segment.instructions if old.segment else run.request.instructions
         lease.add(self._discovery.segment(run, instructions, told))
-        return True
+        return Next.CONTINUE
 
     def _ask(
         self, lease: Lease, run: Progress, request: Json
-    ) -> stream.Answer | stream.Failure | None:
-        """Call the model. None means that the run has ended, or that the time is up."""
-        caller = run.accepted.caller
-        if error := self._budgets.exceeded(caller, run.usage):
+    ) -> stream.Answer | stream.Failure | Next:
+        """Call the model. If the run ends or the time is up first, say what to do instead."""
+        if error := self._overspent(run):
             lease.add(failed(run, error))
-            return None
-        if lease.left_s < INLINE_CALL_S if lease.inline else not lease.has_time(WORKER_CALL_S):
-            return None
+            return Next.CONTINUE
+        has_time = lease.left_s >= INLINE_CALL_S if lease.inline else lease.has_time(WORKER_CALL_S)
+        if not has_time:
+            return Next.HAND_OVER
         lease.add(e.Asked(run=run.id))
         lease.save()
         if lease.is_over(run.id):
-            return None
-
+            return Next.CONTINUE
         began_at = lease.thread.clock() - run.worked_s
 
         def overtime() -> str | None:
-            return self._budgets.overtime(lease.thread.clock() - began_at)
+            return run.settings.overtime(lease.thread.clock() - began_at)
 
         given_up, reply = threading.Event(), stream.Reply()
         call = lease.spawn(lambda: stream.ask(self._connect, request, given_up, reply))
@@ -153,47 +149,61 @@ class ModelStep:
             done = list(lease.completed([call], lambda: lease.is_over(run.id) or bool(overtime())))
         finally:
             given_up.set()
-            self._budgets.spend(caller, reply.usage)  # A call that is given up is billed too.
+            self._budgets.spend(run.caller, reply.usage)  # A call that is given up is billed too.
         outcome: stream.Answer | stream.Failure | None = call.result() if done else None
-        if (answered := isinstance(outcome, stream.Answer)) or reply.usage.tokens:
+        answered = isinstance(outcome, stream.Answer)
+        if answered or reply.usage.tokens:
             lease.add(e.Spent(run=run.id, usage=reply.usage + Usage(model_calls=answered)))
-        if not done and (error := overtime()):
+        if outcome:
+            return outcome
+        if error := overtime():
             lease.add(failed(run, error))
-        return outcome
+        return Next.CONTINUE if lease.is_over(run.id) else Next.HAND_OVER
 
-    def _on_answer(
-        self, run: Progress, conversation: Conversation, answer: stream.Answer, was_cut: bool
-    ) -> list[e.Entry]:
-        reply = e.Replied(run=run.id, content=answer.content, tokens=answer.usage.tokens)
-        kinds = {block["type"] for block in answer.content} - {"thinking", "redacted_thinking"}
-        match answer.stop_reason:
-            case "tool_use" if "tool_use" in kinds:
-                return [reply]
-            case "pause_turn" if "tool_use" not in kinds:
-                return [reply] if kinds else []
-            case "end_turn" | "stop_sequence":
-                end = e.Ended(run=run.id, status="completed", text=text_of(answer.content))
-                return [reply, end] if kinds else [end]
-            case "max_tokens" if not was_cut:
-                return [e.Retry(run=run.id, cause="The reply hit max_tokens.", remedy="room")]
-            case "max_tokens":
-                return [failed(run, f"Claude's reply hit max_tokens ({MAX_TOKENS_AGAIN:,}).")]
-            case "model_context_window_exceeded":
-                return [_outgrown(run, conversation, "The model's context window was exceeded.")]
-            case "refusal":
-                details = (answer.stop_details.get(key) for key in ("category", "explanation"))
-                why = ": ".join(["Claude's reply was a refusal", *filter(None, details)])
-                return [failed(run, why, spoiled=True, refused=True)]
-            case other:
-                return [failed(run, f"Claude's reply is unusable. Its stop reason is {other}.")]
+    def _overspent(self, run: Progress) -> str | None:
+        if error := run.settings.overspent(run.usage):
+            return error
+        try:
+            self._budgets.check_tokens(run.caller)
+        except RateLimited as exc:
+            return str(exc)
+        return None
 
-    def _on_failure(self, lease: Lease, run: Progress, failure: stream.Failure) -> e.Entry:
-        time_left_s = self._settings.run_max_seconds - run.worked_s
-        if failure.kind == "passing" and failure.retry_after_s < time_left_s:
-            return retry_later(run, failure.cause, lease.thread.clock(), failure.retry_after_s)
-        if failure.kind == "outgrown":
-            return _outgrown(run, lease.thread.conversation, failure.cause)
-        return failed(run, failure.cause, spoiled=failure.kind == "rejected")
+
+def _on_answer(
+    run: Progress, conversation: Conversation, answer: stream.Answer, was_cut: bool
+) -> list[e.Entry]:
+    reply = e.Replied(run=run.id, content=answer.content, tokens=answer.usage.tokens)
+    kinds = {block["type"] for block in answer.content} - {"thinking", "redacted_thinking"}
+    match answer.stop_reason:
+        case "tool_use" if "tool_use" in kinds:
+            return [reply]
+        case "pause_turn" if "tool_use" not in kinds:
+            return [reply] if kinds else []
+        case "end_turn" | "stop_sequence":
+            end = e.Ended(run=run.id, status="completed", text=text_of(answer.content))
+            return [reply, end] if kinds else [end]
+        case "max_tokens" if not was_cut:
+            return [e.Retry(run=run.id, cause="The reply hit max_tokens.", remedy="room")]
+        case "max_tokens":
+            return [failed(run, f"Claude's reply hit max_tokens ({MAX_TOKENS_AGAIN:,}).")]
+        case "model_context_window_exceeded":
+            return [_outgrown(run, conversation, "The model's context window was exceeded.")]
+        case "refusal":
+            details = (answer.stop_details.get(key) for key in ("category", "explanation"))
+            why = ": ".join(["Claude's reply was a refusal", *filter(None, details)])
+            return [failed(run, why, spoiled=True, refused=True)]
+        case other:
+            return [failed(run, f"Claude's reply is unusable. Its stop reason is {other}.")]
+
+
+def _on_failure(lease: Lease, run: Progress, failure: stream.Failure) -> e.Entry:
+    time_left_s = run.settings.run_max_seconds - run.worked_s
+    if failure.kind == "passing" and failure.retry_after_s < time_left_s:
+        return retry_later(run, failure.cause, lease.thread.clock(), failure.retry_after_s)
+    if failure.kind == "outgrown":
+        return _outgrown(run, lease.thread.conversation, failure.cause)
+    return failed(run, failure.cause, spoiled=failure.kind == "rejected")
 
 
 def _outgrown(run: Progress, conversation: Conversation, cause: str) -> e.Entry:

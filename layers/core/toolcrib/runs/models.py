@@ -17,7 +17,7 @@ MAX_WAIT_S = 25
 INLINE_CALL_S = 15
 MAX_METADATA_BYTES = 4096
 
-Status = Literal["queued", "running", "waiting", "completed", "failed", "cancelled"]
+RunStatus = Literal["queued", "running", "waiting", "completed", "failed", "cancelled"]
 Label = Annotated[str, Field(min_length=1, max_length=256)]
 
 
@@ -70,7 +70,7 @@ class Pending(BaseModel):
 class Run(BaseModel):
     id: str
     thread_id: str
-    status: Status
+    status: RunStatus
     text: str | None = None
     pending: list[Pending] = []
     usage: Usage = Usage()

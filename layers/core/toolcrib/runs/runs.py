@@ -16,9 +16,9 @@ from toolcrib.runs.conversation import Call
 from toolcrib.runs.journal import Journal
 from toolcrib.runs.models import Run, RunRequest
 from toolcrib.runs.results import LongResults
-from toolcrib.runs.summaries import RunSummary, digest_of
+from toolcrib.runs.run_settings import RunSettings
+from toolcrib.runs.summaries import RunSummary
 from toolcrib.runs.thread import Progress, Thread
-from toolcrib.settings import Settings
 from toolcrib.targets.result import ToolResult
 
 MAX_QUEUED_RUNS = 100
@@ -30,7 +30,7 @@ class Runs:
         journal: Journal,
         blobs: Blobs,
         budgets: Budgets,
-        settings: Settings,
+        settings: RunSettings,
         check: Callable[[Caller, RunRequest], None],
     ) -> None:
         self._journal = journal
@@ -45,7 +45,10 @@ class Runs:
         seed = f"{caller.name}/{key}".encode() if key else secrets.token_bytes(16)
         prefix = "job" if caller.name == QUEUE_CALLER else "run"
         run_id = f"{prefix}_{hashlib.sha256(seed).hexdigest()[:32]}"
-        accepted = e.Accepted(run=run_id, caller=caller, request=request, call=call)
+        stored = e.Request.model_validate(request)
+        accepted = e.Accepted(
+            run=run_id, caller=caller, request=stored, settings=self._settings, call=call
+        )
         if key and (earlier := self._repeated(accepted)):
             return earlier
         if call is None:
@@ -69,11 +72,11 @@ class Runs:
                 if earlier := self._repeated(accepted):
                     return earlier
 
-    def record(self, caller: Caller, run_id: str) -> RunSummary:
-        record = self._journal.summaries.get(run_id)
-        if record is None or (record.run.caller != caller.name and caller.role != "admin"):
+    def summary(self, caller: Caller, run_id: str) -> RunSummary:
+        summary = self._journal.summaries.get(run_id)
+        if summary is None or (summary.run.caller != caller.name and caller.role != "admin"):
             raise NotFound(f"There is no run {run_id!r}.")
-        return record
+        return summary
 
     def decide(self, caller: Caller, decided: e.Decided) -> Run:
         def change(thread: Thread, run: Progress) -> None:
@@ -84,7 +87,7 @@ class Runs:
     def give_result(self, caller: Caller, run_id: str, call_id: str, result: ToolResult) -> Run:
         def change(thread: Thread, run: Progress) -> None:
             call = _pending(thread, run, call_id, "tool_result")
-            long_results = LongResults(self._blobs, thread.id, self._settings.segment_tokens)
+            long_results = LongResults(self._blobs, thread.id, run.settings.segment_tokens)
             thread.add(call.answer(long_results.fit(result)))
 
         return self._change(caller, run_id, change)
@@ -98,7 +101,7 @@ class Runs:
         try:
             return self._change(caller, run_id, change)
         except Conflict:
-            return self.record(caller, run_id).run  # It has ended already.
+            return self.summary(caller, run_id).run  # It has ended already.
 
     def delete_thread(self, thread: Thread) -> None:
         if thread.queue or thread.head.leased_until > thread.clock():
@@ -108,7 +111,7 @@ class Runs:
         self._journal.erase(thread)
 
     def expire_thread(self, id: str) -> None:
-        """Do what the alarm of a thread without runs stands for."""
+        """Delete a thread whose time is up, or finish erasing one that was deleted."""
         thread = self._journal.load(id, even_deleted=True)
         if thread and thread.head.deleted:
             self._journal.erase(thread)
@@ -117,20 +120,24 @@ class Runs:
                 self.delete_thread(thread)
 
     def _repeated(self, accepted: e.Accepted) -> Run | None:
-        record = self._journal.summaries.get(accepted.run)
-        if record and record.digest != digest_of(accepted):
-            raise Invalid("This idempotency key has been used with another body.")
-        return record.run if record else None
+        """Return the run that an earlier request with the same idempotency key began."""
+        if summary := self._journal.summaries.get(accepted.run):
+            page = summary.first_page
+            for _, earlier in self._journal.messages(summary.thread, page, page + 1):
+                if not earlier.asks_the_same(accepted):
+                    raise Invalid("This idempotency key has been used with another body.")
+                return summary.run
+        return None
 
     def _change(
         self, caller: Caller, run_id: str, change: Callable[[Thread, Progress], None]
     ) -> Run:
-        record = self.record(caller, run_id)
+        summary = self.summary(caller, run_id)
         while True:
-            thread = self._journal.reload(record.thread)
+            thread = self._journal.reload(summary.thread)
             run = thread.runs.get(run_id) if thread else None
             if thread is None or run is None or run.ended:
-                ended = self.record(caller, run_id).run
+                ended = self.summary(caller, run_id).run
                 why = f" {ended.error}" if ended.error else ""
                 raise Conflict(f"The run {run_id} has ended as {ended.status}.{why}")
             change(thread, run)
@@ -168,9 +175,10 @@ def _decide(thread: Thread, call: Call, decided: e.Decided) -> None:
 
 
 def _decline_superseded(thread: Thread, new: e.Accepted) -> None:
-    """Someone who writes again instead of answering has moved on."""
-    run, user = thread.queue[0] if thread.queue else None, new.request.user
-    if run is None or not thread.pending(run) or run.accepted.request.user != user:
+    """Cancel a waiting run whose user has sent another message in place of an answer."""
+    run = thread.queue[0] if thread.queue else None
+    user = new.request.user
+    if run is None or not thread.pending(run) or run.request.user != user:
         return
     by, reason = new.caller.name, "The user sent another message instead."
     for call in thread.conversation.open_calls:

@@ -1,7 +1,5 @@
 """Each run's record: a copy of its state, written with the journal, so that polling is one read."""
 
-import hashlib
-import json
 import threading
 from typing import Literal
 from weakref import WeakValueDictionary
@@ -23,16 +21,8 @@ class RunSummary(BaseModel):
     thread: str
     first_page: int
     last_page: int
-    digest: str
     searches: list[Searched]
     called: list[str]
-
-
-def digest_of(accepted: e.Accepted) -> str:
-    """Return what two requests with one idempotency key must agree on."""
-    ignored = {"wait_seconds", "idempotency_key"}
-    asked = accepted.model_dump(include={"request", "call"}, exclude={"request": ignored})
-    return hashlib.sha256(json.dumps(asked, sort_keys=True).encode()).hexdigest()
 
 
 class Summaries:
@@ -72,7 +62,6 @@ class Summaries:
             thread=thread.id,
             first_page=run.first_page,
             last_page=thread.head.length,
-            digest=digest_of(run.accepted) if run.accepted.request.idempotency_key else "",
             searches=run.searches,
             called=run.called,
         )

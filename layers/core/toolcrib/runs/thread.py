@@ -5,11 +5,13 @@ from dataclasses import dataclass, field
 
 from pydantic import BaseModel
 
+from toolcrib.access.caller import Caller
 from toolcrib.claude.usage import Usage
 from toolcrib.ports import ABSENT, Task
 from toolcrib.runs import entries as e
 from toolcrib.runs.conversation import PREFETCH_ID, Call, Conversation
-from toolcrib.runs.models import Pending, Run, Status
+from toolcrib.runs.models import Pending, Run, RunStatus
+from toolcrib.runs.run_settings import RunSettings
 from toolcrib.targets.result import ToolResult
 
 # No step takes longer, so a longer gap in the journal is an outage and not the run's own time.
@@ -45,6 +47,7 @@ class Progress:
     """How far one run has come."""
 
     accepted: e.Accepted
+    settings: RunSettings
     first_page: int
     began: bool = False
     has_waited: bool = False
@@ -62,6 +65,14 @@ class Progress:
     @property
     def id(self) -> str:
         return self.accepted.run
+
+    @property
+    def caller(self) -> Caller:
+        return self.accepted.caller
+
+    @property
+    def request(self) -> e.Request:
+        return self.accepted.request
 
     def apply(self, entry: e.Entry, call: Call | None, waiting: bool) -> None:
         if self.began and not waiting:
@@ -109,6 +120,8 @@ class Thread:
     id: str
     head: Head
     clock: Callable[[], float]
+    # Those of the latest run. Before any has been folded in, they are this process's.
+    settings: RunSettings
     version: str = ABSENT
     conversation: Conversation = field(default_factory=Conversation)
     segment_page: int = 0
@@ -129,7 +142,8 @@ class Thread:
 
     def apply(self, entry: e.Entry, page: int) -> None:
         if isinstance(entry, e.Accepted):
-            self.runs[entry.run] = Progress(entry, page)
+            self.settings = entry.settings or self.settings
+            self.runs[entry.run] = Progress(entry, self.settings, page)
             self.queue.append(self.runs[entry.run])
         # A run that began before `start` and has ended matters only to the conversation.
         if run := self.runs.get(entry.run):
@@ -141,7 +155,7 @@ class Thread:
             self.conversation, self.segment_page = Conversation(), page
         self.conversation.apply(entry)
 
-    def status(self, run: Progress) -> Status:
+    def status(self, run: Progress) -> RunStatus:
         if run.ended:
             return run.ended.status
         if not run.began:
@@ -181,7 +195,7 @@ class Thread:
             error=run.ended.error if run.ended else None,
             result=run.result,
             caller=self.head.owner,
-            user=run.accepted.request.user,
-            metadata=run.accepted.request.metadata,
+            user=run.request.user,
+            metadata=run.request.metadata,
             created_at=run.accepted.at,
         )

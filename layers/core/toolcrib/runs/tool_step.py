@@ -1,22 +1,20 @@
 """The steps of a run that answer Claude's calls. A call that is not safe to repeat never is."""
 
-import hashlib
-from dataclasses import dataclass
 from functools import partial
 
 from toolcrib.catalog.arguments import checked_arguments
 from toolcrib.catalog.catalog import Catalog
-from toolcrib.catalog.tool import READ_RESULT_TOOL, SEARCH_TOOL, Json, Tool
+from toolcrib.catalog.tool import READ_RESULT_TOOL, SEARCH_TOOL, Tool
 from toolcrib.claude.prompt import READ_RESULT
 from toolcrib.errors import Invalid, NotFound
 from toolcrib.ports import Blobs
 from toolcrib.runs import entries as e
 from toolcrib.runs.conversation import Call
 from toolcrib.runs.discovery import Discovery
-from toolcrib.runs.lease import Lease
+from toolcrib.runs.lease import Lease, Next
 from toolcrib.runs.results import MAX_DIRECT_BYTES, LongResults, fit
 from toolcrib.runs.thread import Progress
-from toolcrib.settings import Settings
+from toolcrib.targets import gate
 from toolcrib.targets.result import CallContext
 from toolcrib.targets.targets import Targets
 
@@ -26,128 +24,102 @@ MAX_STARTS = 3
 _MARGIN_S = 5
 
 
-@dataclass(frozen=True)
-class _Ready:
-    call: Call
-    tool: Tool
-    arguments: Json
-
-
 class ToolStep:
     def __init__(
-        self,
-        catalog: Catalog,
-        discovery: Discovery,
-        targets: Targets,
-        blobs: Blobs,
-        settings: Settings,
+        self, catalog: Catalog, discovery: Discovery, targets: Targets, blobs: Blobs
     ) -> None:
         self._catalog = catalog
         self._discovery = discovery
         self._targets = targets
         self._blobs = blobs
-        self._settings = settings
 
-    def step(self, lease: Lease, run: Progress) -> bool:
-        """Answer the open calls that can be. False means that a worker has to."""
+    def take(self, lease: Lease, run: Progress) -> Next:
+        """Answer those of the open calls that can be answered now."""
         calls, now = lease.thread.conversation.open_calls, lease.thread.clock()
         if expired := [call for call in calls if call.held and call.held.expires_at <= now]:
             lease.add(*map(_expire, expired))
             lease.save()  # Before anything builds on it, because a caller's answer may yet win.
-            return True
-        ready, held = [], []
+            return Next.CONTINUE
+        allowed, held = [], []
         for call in (call for call in calls if not call.held):
-            try:
-                plan = self._plan(lease, run, call)
-            except (Invalid, NotFound) as exc:
-                plan = call.refuse(str(exc))
-            if isinstance(plan, _Ready):
-                ready.append(plan)
-            elif isinstance(plan, e.Held):
-                held.append(plan)
-            else:
-                lease.add(plan)
-        if ready:
-            return self._run(lease, run, ready[:MAX_PARALLEL_CALLS])
-        # Last, so that a wait begins when nothing else is left to do.
+            match self._judge(lease, run, call):
+                case gate.Allow() as allow:
+                    allowed.append((call, allow))
+                case gate.Hold() as hold:
+                    held.append(_held(run, call, hold, now))
+                case gate.Refuse(reason):
+                    lease.add(call.abandon() if call.starts else call.refuse(reason))
+                case result:
+                    lease.add(result)
+        if allowed:
+            return self._make(lease, run, allowed[:MAX_PARALLEL_CALLS])
+        # Calls are held last, so that a wait begins when nothing else is left to do.
         lease.add(*held)
-        return True
+        return Next.CONTINUE
 
-    def _plan(self, lease: Lease, run: Progress, call: Call) -> e.Result | e.Held | _Ready:
-        caller, now = run.accepted.caller, lease.thread.clock()
-        if call.starts:
-            return self._plan_again(run, call)
-        if call.tool == SEARCH_TOOL:
-            return self._discovery.search(caller, call, lease.thread.conversation)
-        if call.tool == READ_RESULT_TOOL:
-            arguments = checked_arguments(READ_RESULT, call.input)
-            return call.answer(self._long_results(lease).read(arguments))
-
-        ready = self._check(run, call)
-        tool = ready.tool
-        needs_approval = tool.requires_approval and not call.approved_route
-        if needs_approval and run.accepted.request.on_approval == "decline":
-            return call.refuse("The call was declined: it needs approval, and nobody attends.")
-        if not needs_approval and tool.target:
-            return ready
-        return e.Held(
-            run=run.id,
-            call_id=call.id,
-            kind="approval" if needs_approval else "tool_result",
-            destructive=tool.destructive,
-            expires_at=now + self._settings.approval_seconds,
-            route=_route(tool),
-        )
-
-    def _plan_again(self, run: Progress, call: Call) -> e.Result | _Ready:
-        """An earlier worker started this call and left no result."""
+    def _judge(
+        self, lease: Lease, run: Progress, call: Call
+    ) -> gate.Allow | gate.Hold | gate.Refuse | e.Result:
+        """Answer a call of one of toolcrib's own tools, and take any other to the gate."""
         try:
-            ready = self._check(run, call)
-        except (Invalid, NotFound):
+            if call.tool == SEARCH_TOOL:
+                conversation, tokens = lease.thread.conversation, run.settings.segment_tokens
+                return self._discovery.search(run.caller, call, conversation, tokens)
+            if call.tool == READ_RESULT_TOOL:
+                arguments = checked_arguments(READ_RESULT, call.input)
+                return call.answer(self._long_results(lease, run).read(arguments))
+            tool = gate.find(self._catalog, call.tool, run.caller)
+        except (Invalid, NotFound) as exc:
+            return gate.Refuse(str(exc))
+        attended = run.request.on_approval == "wait"
+        verdict = gate.decide(
+            tool, call.input, approved_route=call.approved_route, attended=attended
+        )
+        if call.starts and not (isinstance(verdict, gate.Allow) and _may_start_again(call, tool)):
             return call.abandon()
-        tool = ready.tool
-        allowed = tool.target and (call.approved_route or not tool.requires_approval)
-        safe = _repeatable(tool) and all(start.repeatable for start in call.starts)
-        return ready if allowed and safe and len(call.starts) < MAX_STARTS else call.abandon()
+        return verdict
 
-    def _check(self, run: Progress, call: Call) -> _Ready:
-        """Check the call against today's catalog, whatever Claude was shown."""
-        tool = self._catalog.get(call.tool, run.accepted.caller)
-        if not tool.callable:
-            raise NotFound(f"There is no tool named {call.tool!r}.")
-        if call.approved_route not in (None, _route(tool)):
-            raise Invalid("The tool has changed since approval was asked for. It was not called.")
-        return _Ready(call, tool, checked_arguments(tool, call.input))
-
-    def _run(self, lease: Lease, run: Progress, batch: list[_Ready]) -> bool:
-        if lease.inline:
-            if lease.left_s < 1 or not all(ready.tool.read_only for ready in batch):
-                return False
-        elif not lease.has_time(max(ready.tool.timeout_seconds for ready in batch) + _MARGIN_S):
-            return False
-        for ready in batch:
-            start = e.Started(run=run.id, call_id=ready.call.id, repeatable=_repeatable(ready.tool))
-            lease.add(start)
+    def _make(self, lease: Lease, run: Progress, batch: list[tuple[Call, gate.Allow]]) -> Next:
+        if not _has_time(lease, [allow.tool for _, allow in batch]):
+            return Next.HAND_OVER
+        for call, allow in batch:
+            lease.add(e.Started(run=run.id, call_id=call.id, repeatable=_repeatable(allow.tool)))
         lease.save()
         if lease.is_over(run.id):
-            return True
-
-        futures, user = {}, run.accepted.request.user
-        for ready in batch:
-            context = CallContext(f"{run.id}-{ready.call.id}", user, run.accepted.caller.name)
-            work = partial(self._targets.call, ready.tool, ready.arguments, context)
-            futures[lease.spawn(work)] = ready.call
-        # Even after a cancel: the calls are under way, and their outcomes belong in the journal.
-        for future in lease.completed(list(futures)):
+            return Next.CONTINUE
+        under_way = {}
+        for call, allow in batch:
+            context = CallContext(f"{run.id}-{call.id}", run.request.user, run.caller.name)
+            work = partial(self._targets.call, allow.tool, allow.arguments, context)
+            under_way[lease.spawn(work)] = call
+        # This goes on after a cancel, because the calls' outcomes belong in the journal.
+        for future in lease.completed(list(under_way)):
             if run.accepted.call:
                 result = fit(future.result(), MAX_DIRECT_BYTES)
             else:
-                result = self._long_results(lease).fit(future.result())
-            lease.add(futures.pop(future).answer(result))
-        return not futures
+                result = self._long_results(lease, run).fit(future.result())
+            lease.add(under_way.pop(future).answer(result))
+        return Next.HAND_OVER if under_way else Next.CONTINUE
 
-    def _long_results(self, lease: Lease) -> LongResults:
-        return LongResults(self._blobs, lease.thread.id, self._settings.segment_tokens)
+    def _long_results(self, lease: Lease, run: Progress) -> LongResults:
+        return LongResults(self._blobs, lease.thread.id, run.settings.segment_tokens)
+
+
+def _has_time(lease: Lease, tools: list[Tool]) -> bool:
+    if lease.inline:
+        return lease.left_s >= 1 and all(tool.read_only for tool in tools)
+    return lease.has_time(max(tool.timeout_seconds for tool in tools) + _MARGIN_S)
+
+
+def _held(run: Progress, call: Call, hold: gate.Hold, now: float) -> e.Held:
+    return e.Held(
+        run=run.id,
+        call_id=call.id,
+        kind=hold.kind,
+        destructive=hold.tool.destructive,
+        expires_at=now + run.settings.approval_seconds,
+        route=gate.route_of(hold.tool),
+    )
 
 
 def _expire(call: Call) -> e.Result:
@@ -156,10 +128,11 @@ def _expire(call: Call) -> e.Result:
     return call.abandon()
 
 
+def _may_start_again(call: Call, tool: Tool) -> bool:
+    """Judge a call that an earlier worker started, and of which it left no result."""
+    is_safe = _repeatable(tool) and all(start.repeatable for start in call.starts)
+    return is_safe and len(call.starts) < MAX_STARTS
+
+
 def _repeatable(tool: Tool) -> bool:
     return tool.read_only or tool.idempotent
-
-
-def _route(tool: Tool) -> str:
-    route = tool.model_dump_json(include={"target", "auth", "original", "destructive"})
-    return hashlib.sha256(route.encode()).hexdigest()[:32]

@@ -1,0 +1,70 @@
+"""The gate that every call of a catalog's tool passes, whoever makes it.
+
+It goes by the catalog as it is now, whatever Claude was shown or a person was asked earlier.
+"""
+
+import hashlib
+from dataclasses import dataclass
+from typing import Literal
+
+from toolcrib.access.caller import Caller
+from toolcrib.catalog.arguments import checked_arguments
+from toolcrib.catalog.catalog import Catalog
+from toolcrib.catalog.tool import Json, Tool
+from toolcrib.errors import Invalid, NotFound
+
+
+@dataclass(frozen=True)
+class Allow:
+    """The call may be made now, with these arguments, which have their original names."""
+
+    tool: Tool
+    arguments: Json
+
+
+@dataclass(frozen=True)
+class Hold:
+    """The call waits for a person's approval, or for the caller to run the tool."""
+
+    tool: Tool
+    kind: Literal["approval", "tool_result"]
+
+
+@dataclass(frozen=True)
+class Refuse:
+    reason: str
+
+
+def find(catalog: Catalog, name: str, caller: Caller) -> Tool:
+    """Return the tool, or raise NotFound if there is none that the caller may call."""
+    tool = catalog.get(name, caller)
+    if not tool.callable:
+        raise NotFound(f"There is no tool named {name!r}.")
+    return tool
+
+
+def decide(
+    tool: Tool, input: Json, *, approved_route: str | None = None, attended: bool = True
+) -> Allow | Hold | Refuse:
+    """Judge a call. `approved_route` is the tool's route when a person approved this call."""
+    if approved_route and approved_route != route_of(tool):
+        return Refuse("The tool has changed since approval was asked for. It was not called.")
+    try:
+        arguments = checked_arguments(tool, input)
+    except Invalid as exc:
+        return Refuse(str(exc))
+    if tool.requires_approval and not approved_route:
+        if attended:
+            return Hold(tool, "approval")
+        return Refuse("The call was declined: it needs approval, and nobody attends.")
+    return Allow(tool, arguments) if tool.target else Hold(tool, "tool_result")
+
+
+def route_of(tool: Tool) -> str:
+    """Return a digest of where a call goes, so that an approval covers nothing else.
+
+    Waiting calls store it. So a field that is added to a target must be left out of its JSON
+    while it has its default, or an upgrade would void their approvals.
+    """
+    route = tool.model_dump_json(include={"target", "auth", "original", "destructive"})
+    return hashlib.sha256(route.encode()).hexdigest()[:32]
