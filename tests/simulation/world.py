@@ -122,8 +122,12 @@ class World(logging.Handler):
         self.scheduler.note(f"takes {task.kind}:{task.id[-4:]}")
         self.scheduler.thaw()
         left_s = self.random.choices([900, 200, 40, 2], [6, 1, 1, 1])[0]
-        with suppress(Unavailable):  # The message is lost with it, which is the harder case.
+        try:
             self.app.work(task, self.scheduler.now + left_s)
+        except Unavailable:
+            pass  # The message is lost with it, which is the harder case.
+        except Exception as exc:  # noqa: BLE001
+            self.errors.append(f"a worker failed with {exc!r}")
 
     def _sweep_while_needed(self):
         def sweep():

@@ -10,6 +10,26 @@ from toolcrib.operations import runs
 from toolcrib.runs.models import RunRequest
 
 
+class RacedStore:
+    """Lets someone else act right after one read, so that the reader has a stale item."""
+
+    def __init__(self, store):
+        self._store = store
+        self._rivals = {}
+
+    def __getattr__(self, name):
+        return getattr(self._store, name)
+
+    def after_reading(self, key, rival):
+        self._rivals[key] = rival
+
+    def get(self, partition, key):
+        item = self._store.get(partition, key)
+        if rival := self._rivals.pop(key, None):
+            rival()
+        return item
+
+
 class Crib:
     """toolcrib on the local store, with a clock that tests move and a queue that they drain."""
 
@@ -17,12 +37,15 @@ class Crib:
         self.ahead_s = 0
         self.queued = []
         self._local = local
+        self.store = RacedStore(local.backend.store)
         self.deploy()
 
     def deploy(self, **settings):
         """Start a new process on the same data."""
         changed = self._local.settings.model_copy(update={"prefetch": False} | settings)
-        self.app = App(changed, replace(self._local.backend, queue=self), self.clock)
+        self.app = App(
+            changed, replace(self._local.backend, queue=self, store=self.store), self.clock
+        )
 
     def clock(self):
         return time.time() + self.ahead_s

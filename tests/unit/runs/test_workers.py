@@ -111,21 +111,17 @@ def test_thirty_long_turns_are_stored_in_parts_and_load_whole(crib, claude):
     assert max(len(item.value) for item in items) < 50_000
 
 
-def test_an_answer_that_beats_its_expiry_is_what_claude_hears(crib, claude, monkeypatch):
+def test_an_answer_that_beats_its_expiry_is_what_claude_hears(crib, claude):
     crib.add({"name": "ask_user", "input_schema": {"type": "object"}, "read_only": True}, others=0)
     claude.script(call("ask_user"), lambda request: say(request.result_text))
     run = crib.ask()
-    load, day_s = crib.app.journal.load, crib.app.settings.approval_seconds
 
-    def load_then_answer(id):
-        monkeypatch.setattr(crib.app.journal, "load", load)
-        stale = load(id)
+    def answer():
         body = runs.CallerResult(call_id=run.pending[0].call_id, content="Blue.", wait_seconds=0)
         crib.do(runs.tool_result, run.id, body)
-        crib.ahead_s += day_s
-        return stale
+        crib.ahead_s += crib.app.settings.approval_seconds
 
-    monkeypatch.setattr(crib.app.journal, "load", load_then_answer)
+    crib.store.after_reading("head", answer)
     work(crib, run)
 
     assert crib.finish(run).text == "Blue."
@@ -180,3 +176,20 @@ def test_processes_that_take_turns_on_a_thread_send_one_growing_history(crib, cl
 
     for before, after in pairwise(claude.requests):
         assert after.messages[:-2] == before.messages
+
+
+def test_a_run_keeps_its_settings_whichever_process_works_it(crib, claude, echo):
+    crib.add(echo.tool("refund"), others=0)
+    crib.deploy(instructions="Answer in French.", approval_seconds=600)
+    claude.script(call("refund", {}), say("Fait."), say("Done."))
+    run = crib.start()
+
+    crib.deploy(model="claude-opus-5-6", approval_seconds=5, run_max_model_calls=1)
+    waiting = crib.finish(run)
+
+    assert waiting.pending[0].expires_at > crib.clock() + 500
+    assert crib.approve(waiting).text == "Fait."
+    assert crib.ask().text == "Done."
+    models = [request.body["model"] for request in claude.requests]
+    assert models == ["claude-sonnet-5-6", "claude-sonnet-5-6", "claude-opus-5-6"]
+    assert "Answer in French." in claude.requests[0].body["system"][0]["text"]
