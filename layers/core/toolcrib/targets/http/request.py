@@ -112,7 +112,6 @@ def _fill_segment(segment: str, target: HttpTarget, arguments: Json) -> str:
 
 
 def _reaches_another_route(steps: list[str], how: Parameter) -> bool:
-    """`how.routes` has `name` for a sibling route, and `/name` or `/*` for one further down."""
     first, *rest = (step.lower() for step in steps if step)
     reached = {"/*", *(f"/{step}" for step in rest)} if rest else {first}
     return not reached.isdisjoint(how.routes)

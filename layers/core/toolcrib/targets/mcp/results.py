@@ -15,9 +15,7 @@ def to_result(result: Json) -> ToolResult:
     if len(json.dumps(result, ensure_ascii=False)) > MAX_REPLY_BYTES:
         return ToolResult.error(f"The call ran, but its reply is over {MAX_REPLY_BYTES:,} bytes.")
     failed = bool(result.get("isError"))
-    items = [
-        item for item in result.get("content", []) if "text" not in item or item["text"].strip()
-    ]
+    items = [item for item in result.get("content", []) if not _is_blank(item)]
     blocks = [_block(item, text_only=failed) for item in items]
     structured = result.get("structuredContent")
     # A server that sends text has put the same data there, as the protocol asks.
@@ -28,6 +26,10 @@ def to_result(result: Json) -> ToolResult:
         nothing = "The tool failed and gave no reason." if failed else "(no output)"
         return ToolResult(content=text or nothing, is_error=failed)
     return ToolResult(content=blocks)
+
+
+def _is_blank(item: Json) -> bool:
+    return "text" in item and not item["text"].strip()
 
 
 def _block(item: Json, text_only: bool) -> Json:
