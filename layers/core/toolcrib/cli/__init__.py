@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from toolcrib.cli import ask, catalog, destinations, doctor, keys, runs, search, serve
+from toolcrib.cli import catalog, destinations, doctor, keys, runs, search, serve
 from toolcrib.cli.common import fail
 
 app = typer.Typer(
@@ -17,7 +17,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
-for module in (catalog, search, ask, serve, runs, keys, destinations, doctor):
+for module in (catalog, search, runs, serve, keys, destinations, doctor):
     app.add_typer(module.commands)
 
 

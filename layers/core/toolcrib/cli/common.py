@@ -6,7 +6,7 @@ import re
 import sys
 from collections.abc import Iterable, Sequence
 from contextlib import closing
-from typing import TYPE_CHECKING, Annotated, NoReturn
+from typing import TYPE_CHECKING, Annotated, Any, NoReturn
 
 import typer
 
@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from pydantic import BaseModel
 
     from toolcrib.client.connection import Connection
+    from toolcrib.operations import Operation, P, R
     from toolcrib.search.status import IndexStatus
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print the HTTP API's reply.")]
@@ -29,8 +30,24 @@ def connection() -> closing[Connection]:
     return closing(connect(read_settings()))
 
 
+def send(operation: Operation[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R:
+    """Run one operation, on a connection of its own."""
+    with connection() as service:
+        return service.send(operation, *args, **kwargs)
+
+
+def read_all(operation: Operation[..., R], /, **arguments: Any) -> R:
+    """Read a whole listing, on a connection of its own."""
+    with connection() as service:
+        return service.read_all(operation, **arguments)
+
+
 def plain(text: str) -> str:
     return _CONTROLS.sub(lambda match: ascii(match[0])[1:-1], text.replace("\r\n", "\n"))
+
+
+def one_line(text: str) -> str:
+    return " ".join(text.split())
 
 
 def say(text: str) -> None:
@@ -55,16 +72,28 @@ def print_reply(reply: BaseModel, text: str, as_json: bool) -> None:
         say(text)
 
 
+def print_listing(
+    reply: BaseModel, headers: Sequence[str], rows: Iterable[Sequence[object]], as_json: bool
+) -> None:
+    """Print the reply itself under --json, and otherwise a table."""
+    if as_json:
+        print_json(reply)
+    else:
+        print_table(headers, rows)
+
+
 def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """Print aligned columns. Only the last is cut to fit a terminal, so names stay whole."""
     import shutil
 
-    lines = [headers, *([" ".join(plain(str(cell)).split()) for cell in row] for row in rows)]
+    lines = [headers, *([one_line(plain(str(cell))) for cell in row] for row in rows)]
     widths = [max(len(line[column]) for line in lines) for column in range(len(headers))]
     room = max(shutil.get_terminal_size().columns, sum(widths[:-1]) + 2 * len(widths) + 20)
     for line in lines:
         text = "  ".join(map(str.ljust, line, widths)).rstrip()
-        typer.echo(f"{text[: room - 1]}…" if len(text) > room and sys.stdout.isatty() else text)
+        if len(text) > room and sys.stdout.isatty():
+            text = f"{text[: room - 1]}…"
+        typer.echo(text)
 
 
 def wait_for_index(connection: Connection) -> IndexStatus:

@@ -1,15 +1,10 @@
 """Commands for destinations and deliveries."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
-from toolcrib.cli.common import AsJson, connection, print_json, print_table, say
-
-if TYPE_CHECKING:
-    from pydantic import BaseModel
+from toolcrib.cli.common import AsJson, print_listing, print_reply, read_all, send
 
 commands = typer.Typer()
 destinations = typer.Typer(help="Name the places that results may go to.", no_args_is_help=True)
@@ -35,23 +30,18 @@ def add_destination(
     if (webhook is None) == (queue is None):
         raise typer.BadParameter("Give either --webhook or --queue.")
     address = {"type": "queue" if queue else "webhook", "url": queue or webhook, "secret": secret}
-    with connection() as c:
-        reply = c.send(put_destination, name, Address.model_validate(address))
-    _show(reply, f'Runs with "reply_to": "{name}" now go to {reply.url}', as_json)
+    reply = send(put_destination, name, Address.model_validate(address))
+    print_reply(reply, f'Runs with "reply_to": "{name}" now go to {reply.url}', as_json)
 
 
 @destinations.command("list")
-def list_destinations(as_json: AsJson = False) -> None:
+def show_destinations(as_json: AsJson = False) -> None:
     """List the destinations."""
-    from toolcrib.operations import destinations as operations
+    from toolcrib.operations.destinations import list_destinations
 
-    with connection() as c:
-        whole = c.read_all(operations.list_destinations)
-    if as_json:
-        print_json(whole)
-    else:
-        rows = [(d.name, d.type, d.secret or "", d.url) for d in whole.destinations]
-        print_table(("NAME", "TYPE", "SECRET", "URL"), rows)
+    reply = read_all(list_destinations)
+    rows = [(d.name, d.type, d.secret or "", d.url) for d in reply.destinations]
+    print_listing(reply, ("NAME", "TYPE", "SECRET", "URL"), rows, as_json)
 
 
 @destinations.command("remove")
@@ -59,25 +49,20 @@ def remove_destination(name: str, as_json: AsJson = False) -> None:
     """Remove a destination."""
     from toolcrib.operations.destinations import delete_destination
 
-    with connection() as c:
-        _show(c.send(delete_destination, name), f"Removed {name}.", as_json)
+    print_reply(send(delete_destination, name), f"Removed {name}.", as_json)
 
 
 @deliveries.command("list")
-def list_deliveries(as_json: AsJson = False) -> None:
+def show_deliveries(as_json: AsJson = False) -> None:
     """List the deliveries that are still being tried or have failed."""
-    from toolcrib.operations import destinations as operations
+    from toolcrib.operations.destinations import list_deliveries
 
-    with connection() as c:
-        whole = c.read_all(operations.list_deliveries)
-    if as_json:
-        print_json(whole)
-    else:
-        rows = [
-            (d.id, d.destination, d.run_id, d.status, d.attempts, d.error or "")
-            for d in whole.deliveries
-        ]
-        print_table(("ID", "DESTINATION", "RUN", "STATUS", "ATTEMPTS", "ERROR"), rows)
+    reply = read_all(list_deliveries)
+    rows = [
+        (d.id, d.destination, d.run_id, d.status, d.attempts, d.error or "")
+        for d in reply.deliveries
+    ]
+    print_listing(reply, ("ID", "DESTINATION", "RUN", "STATUS", "ATTEMPTS", "ERROR"), rows, as_json)
 
 
 @deliveries.command("retry")
@@ -85,8 +70,7 @@ def retry(id: str, as_json: AsJson = False) -> None:
     """Send a delivery again."""
     from toolcrib.operations.destinations import retry_delivery
 
-    with connection() as c:
-        _show(c.send(retry_delivery, id), f"Queued {id} again.", as_json)
+    print_reply(send(retry_delivery, id), f"Queued {id} again.", as_json)
 
 
 @deliveries.command("discard")
@@ -94,12 +78,4 @@ def discard(id: str, as_json: AsJson = False) -> None:
     """Give a delivery up."""
     from toolcrib.operations.destinations import discard_delivery
 
-    with connection() as c:
-        _show(c.send(discard_delivery, id), f"Discarded {id}.", as_json)
-
-
-def _show(reply: BaseModel, text: str, as_json: bool) -> None:
-    if as_json:
-        print_json(reply)
-    else:
-        say(text)
+    print_reply(send(discard_delivery, id), f"Discarded {id}.", as_json)

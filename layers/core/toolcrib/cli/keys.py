@@ -6,7 +6,15 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from toolcrib.cli.common import AsJson, connection, note, print_json, print_table, say
+from toolcrib.cli.common import (
+    AsJson,
+    connection,
+    note,
+    print_listing,
+    print_reply,
+    read_all,
+    send,
+)
 
 if TYPE_CHECKING:
     from toolcrib.operations.keys import NewKey
@@ -33,11 +41,12 @@ def create(
     with connection() as service:
         request = KeyRequest(name=name, role=role, tools=tools or ["*"])
         _print_key(service.send(create_key, request), as_json)
-        for name in (glob for glob in request.tools if not {"*", "?"} & set(glob)):
+        exact_names = [glob for glob in request.tools if "*" not in glob and "?" not in glob]
+        for tool in exact_names:
             try:
-                service.send(get_tool, name)
+                service.send(get_tool, tool)
             except NotFound:
-                note(f"No tool is named {name} yet. A source's tools are '{name}__*'.")
+                note(f"No tool is named {tool} yet. A source's tools are '{tool}__*'.")
 
 
 @keys.command("list")
@@ -45,13 +54,9 @@ def list_(as_json: AsJson = False) -> None:
     """List the callers that have keys."""
     from toolcrib.operations.keys import list_keys
 
-    with connection() as service:
-        reply = service.read_all(list_keys)
-    if as_json:
-        return print_json(reply)
-    print_table(
-        ["NAME", "ROLE", "TOOLS"], [(k.name, k.role, " ".join(k.tools)) for k in reply.keys]
-    )
+    reply = read_all(list_keys)
+    rows = [(key.name, key.role, " ".join(key.tools)) for key in reply.keys]
+    print_listing(reply, ["NAME", "ROLE", "TOOLS"], rows, as_json)
 
 
 @keys.command()
@@ -63,9 +68,7 @@ def rotate(
     """Replace a key and print the new one. Its threads stay, and its runs go on."""
     from toolcrib.operations.keys import Rotation, rotate_key
 
-    with connection() as service:
-        rotation = Rotation(overlap_seconds=overlap_seconds)
-        _print_key(service.send(rotate_key, name, rotation), as_json)
+    _print_key(send(rotate_key, name, Rotation(overlap_seconds=overlap_seconds)), as_json)
 
 
 @keys.command()
@@ -73,13 +76,10 @@ def revoke(name: str, as_json: AsJson = False) -> None:
     """Stop a key, and the runs that it has started."""
     from toolcrib.operations.keys import revoke_key
 
-    with connection() as service:
-        reply = service.send(revoke_key, name)
-    print_json(reply) if as_json else say(f"Revoked the key of {name}.")
+    print_reply(send(revoke_key, name), f"Revoked the key of {name}.", as_json)
 
 
 def _print_key(reply: NewKey, as_json: bool) -> None:
-    if as_json:
-        return print_json(reply)
-    note(f"The key for {reply.name} ({reply.role}). It is not stored, so keep it now.")
-    say(reply.key)
+    if not as_json:
+        note(f"The key for {reply.name} ({reply.role}). It is not stored, so keep it now.")
+    print_reply(reply, reply.key, as_json)

@@ -1,13 +1,32 @@
-"""`toolcrib runs`, `toolcrib threads` and `toolcrib call`."""
+"""Commands that start, follow and answer runs: `ask`, `call`, `runs` and `threads`."""
+
+from __future__ import annotations
 
 import json
+import sys
+from collections.abc import Callable
 from datetime import datetime
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from toolcrib.cli.ask import EXIT_STATUS, approver, report, show_event, show_pending
-from toolcrib.cli.common import AsJson, connection, print_json, print_table, say
+from toolcrib.cli.common import (
+    AsJson,
+    note,
+    one_line,
+    plain,
+    print_json,
+    print_listing,
+    print_reply,
+    read_all,
+    say,
+    send,
+)
+
+if TYPE_CHECKING:
+    from toolcrib.client import Client
+    from toolcrib.runs.events import Event
+    from toolcrib.runs.models import Pending, Run
 
 commands = typer.Typer()
 runs = typer.Typer(help="List, read, approve and cancel runs.", no_args_is_help=True)
@@ -17,6 +36,32 @@ commands.add_typer(threads, name="threads")
 
 Owner = Annotated[str | None, typer.Option(help="Another caller's name, for an admin.")]
 
+_EXIT_STATUS = {"failed": 1, "cancelled": 1, "waiting": 3}
+_MAX_STEP_CHARS = 160
+
+
+@commands.command()
+def ask(
+    message: str,
+    thread: Annotated[str | None, typer.Option(metavar="ID", help="Go on in this thread.")] = None,
+    instructions: Annotated[str | None, typer.Option(help="For a new thread's prompt.")] = None,
+    on_approval: Annotated[Literal["wait", "decline"], typer.Option()] = "wait",
+    as_json: AsJson = False,
+) -> None:
+    """Ask Claude, which finds and calls the tools that it needs.
+
+    Exits with 1 if the run fails, and with 3 if it waits and there is no terminal to ask at.
+    """
+    with _client() as client:
+        run = client.start(
+            message, thread_id=thread, instructions=instructions, on_approval=on_approval
+        )
+        try:
+            run = client.wait(run.id, on_event=_show_event, approve=_approver())
+        except (KeyboardInterrupt, typer.Abort):
+            run = client.cancel(run.id)
+    _report(run, as_json)
+
 
 @commands.command()
 def call(
@@ -25,20 +70,19 @@ def call(
     as_json: AsJson = False,
 ) -> None:
     """Call one tool, with no model."""
-    from toolcrib.client import Client
     from toolcrib.runs.conversation import text_of
 
     try:
         parsed = json.loads(arguments)
     except ValueError as exc:
         raise typer.BadParameter(f"the arguments are not JSON: {exc}") from exc
-    with Client() as client:
-        reply = client.call(name, parsed, approve=approver())
+    with _client() as client:
+        reply = client.call(name, parsed, approve=_approver())
         run = client.run(reply.run_id) if reply.run_id and reply.is_error else None
-    print_json(reply) if as_json else say(text_of(reply.content))
+    print_reply(reply, text_of(reply.content), as_json)
     if run and run.pending:
-        show_pending(run)
-        raise typer.Exit(EXIT_STATUS["waiting"])
+        _show_pending(run)
+        raise typer.Exit(_EXIT_STATUS["waiting"])
     raise typer.Exit(reply.is_error)
 
 
@@ -50,30 +94,23 @@ def list_runs(
     """List the latest runs."""
     from toolcrib.operations.runs import list_runs
 
-    with connection() as service:
-        if waiting:
-            reply = service.read_all(list_runs, status="waiting")
-        else:
-            reply = service.send(list_runs)
-    if as_json:
-        return print_json(reply)
+    reply = read_all(list_runs, status="waiting") if waiting else send(list_runs)
     rows = []
     for run in reply.runs:
         calls = ", ".join(f"{p.call_id} {p.tool} {json.dumps(p.input)}" for p in run.pending)
         text = calls or run.error or run.text or ""
         rows.append((run.id, _time(run.created_at), run.caller, run.status, text))
-    print_table(["RUN", "STARTED", "CALLER", "STATUS", "TEXT OR PENDING CALLS"], rows)
+    headers = ["RUN", "STARTED", "CALLER", "STATUS", "TEXT OR PENDING CALLS"]
+    print_listing(reply, headers, rows, as_json)
 
 
 @runs.command()
 def show(run_id: str, as_json: AsJson = False) -> None:
     """Show a run's steps so far, and how it stands."""
-    from toolcrib.client import Client
-
-    with Client() as client:
+    with _client() as client:
         for event in client.events(run_id):
-            show_event(event)
-        report(client.run(run_id), as_json)
+            _show_event(event)
+        _report(client.run(run_id), as_json)
 
 
 @runs.command()
@@ -85,10 +122,8 @@ def approve(
     as_json: AsJson = False,
 ) -> None:
     """Approve or decline a pending call, and wait for what follows."""
-    from toolcrib.client import Client
-
-    with Client() as client:
-        report(client.approve(run_id, call_id, not decline, reason=reason), as_json)
+    with _client() as client:
+        _report(client.approve(run_id, call_id, not decline, reason=reason), as_json)
 
 
 @runs.command()
@@ -100,10 +135,8 @@ def result(
     as_json: AsJson = False,
 ) -> None:
     """Give the result of a tool that the caller runs, and wait for what follows."""
-    from toolcrib.client import Client
-
-    with Client() as client:
-        report(client.give_result(run_id, call_id, content, is_error=error), as_json)
+    with _client() as client:
+        _report(client.give_result(run_id, call_id, content, is_error=error), as_json)
 
 
 @runs.command()
@@ -111,9 +144,8 @@ def cancel(run_id: str, as_json: AsJson = False) -> None:
     """End a run."""
     from toolcrib.operations.runs import cancel
 
-    with connection() as service:
-        run = service.send(cancel, run_id)
-    print_json(run) if as_json else say(f"{run.id}: {run.status}")
+    run = send(cancel, run_id)
+    print_reply(run, f"{run.id}: {run.status}", as_json)
 
 
 @threads.command("list")
@@ -121,13 +153,9 @@ def list_threads(owner: Owner = None, as_json: AsJson = False) -> None:
     """List threads."""
     from toolcrib.operations.threads import list_threads
 
-    with connection() as service:
-        reply = service.read_all(list_threads, owner=owner)
-    if as_json:
-        return print_json(reply)
-    print_table(
-        ["BEGAN", "THREAD"], sorted((_time(t.created_at), t.thread_id) for t in reply.threads)
-    )
+    reply = read_all(list_threads, owner=owner)
+    rows = sorted((_time(thread.created_at), thread.thread_id) for thread in reply.threads)
+    print_listing(reply, ["BEGAN", "THREAD"], rows, as_json)
 
 
 @threads.command()
@@ -135,10 +163,80 @@ def delete(thread_id: str, owner: Owner = None, as_json: AsJson = False) -> None
     """Delete a thread with all that it stored."""
     from toolcrib.operations.threads import delete_thread
 
-    with connection() as service:
-        reply = service.send(delete_thread, thread_id, owner)
-    print_json(reply) if as_json else say(f"Deleted the thread {thread_id}.")
+    print_reply(send(delete_thread, thread_id, owner), f"Deleted the thread {thread_id}.", as_json)
+
+
+def _client() -> Client:
+    from toolcrib.client import Client
+
+    return Client()
 
 
 def _time(at: float) -> str:
     return f"{datetime.fromtimestamp(at):%Y-%m-%d %H:%M:%S}"
+
+
+def _approver() -> Callable[[Pending], bool] | None:
+    return _confirm if sys.stdin.isatty() else None
+
+
+def _show_event(event: Event) -> None:
+    arguments = event.input or {}
+    match event.type:
+        case "search" | "prefetch":
+            _step(event.type, arguments.get("query") or arguments.get("pattern") or "")
+        case "found":
+            _step("found", ", ".join(event.tools or ["nothing"]))
+        case "call":
+            _step("call", f"{event.tool} {json.dumps(arguments, ensure_ascii=False)}")
+        case "result":
+            _step("error" if event.is_error else "result", event.text)
+        case "approval":
+            _step("approved" if event.approve else "declined", f"by {event.user or event.by}")
+        case "retry":
+            _step("retry", event.text)
+        case "segment":
+            _step("segment", "the thread goes on from a recap")
+
+
+def _show_pending(run: Run) -> None:
+    for pending in run.pending:
+        command = "approve" if pending.kind == "approval" else "result"
+        note(f"{_in_full(pending)}\nwaits for: toolcrib runs {command} {run.id} {pending.call_id}")
+
+
+def _report(run: Run, as_json: bool) -> None:
+    """Print how a run stands, and exit with the status that says the same."""
+    from toolcrib.runs.conversation import text_of
+
+    if as_json:
+        print_json(run)
+    elif run.result:
+        say(text_of(run.result.content))
+    elif run.text:
+        say(run.text)
+    _show_pending(run)
+    if run.error:
+        note(f"The run has {'failed' if run.status == 'failed' else 'ended'}. {run.error}")
+    usage = run.usage
+    calls = "1 model call" if usage.model_calls == 1 else f"{usage.model_calls} model calls"
+    note(
+        f"[{run.status}; {calls}; {usage.tokens - usage.output_tokens:,} tokens in "
+        f"({usage.cache_read_input_tokens:,} cached), {usage.output_tokens:,} out; "
+        f"--thread {run.thread_id}]"
+    )
+    raise typer.Exit(_EXIT_STATUS.get(run.status, 0))
+
+
+def _step(label: str, text: object) -> None:
+    line = one_line(str(text))
+    note(f"{label:>9}  {line[:_MAX_STEP_CHARS]}{'…' if len(line) > _MAX_STEP_CHARS else ''}")
+
+
+def _in_full(pending: Pending) -> str:
+    return plain(f"{pending.tool} {json.dumps(pending.input, indent=2, ensure_ascii=False)}")
+
+
+def _confirm(pending: Pending) -> bool:
+    warning = " It is destructive." if pending.destructive else ""
+    return typer.confirm(f"{_in_full(pending)}\nAllow this call?{warning}", err=True)

@@ -9,7 +9,7 @@ from toolcrib.cli.common import note
 
 commands = typer.Typer()
 
-# The most that macOS allows.
+# The highest limit of open files that macOS allows.
 _OPEN_FILES = 10_240
 
 
