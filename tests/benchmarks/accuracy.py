@@ -1,7 +1,9 @@
 """Accuracy beside the peers, scored by the code of `toolcrib eval`; then learning and prefetch."""
 
 import hashlib
+import itertools
 import json
+import time
 from importlib.metadata import version
 
 from tests.benchmarks import peers
@@ -71,6 +73,8 @@ def learning_table(homes):
     used = {row["name"] for row in definitions("metatool")[::2]}
     others = [row for row in labelled if used.isdisjoint(row.relevant)]
     with Client(home=homes["metatool"]) as client:
+        # A second passes for each lesson, so that none is dropped for coming too fast.
+        client.connection.app.clock = itertools.count(time.time()).__next__
         search, rank = client.connection.app.search, ranker(client.connection, "hybrid", labelled)
 
         def rates(rows):

@@ -80,7 +80,12 @@ class App:
         from toolcrib.search.search import Search
 
         return Search(
-            self.catalog, self.backend, self.embedder, self.settings, self.request_indexing
+            self.catalog,
+            self.backend,
+            self.embedder,
+            self.settings,
+            self.request_indexing,
+            self.clock,
         )
 
     @_part

@@ -73,6 +73,14 @@ def test_a_cold_process_neither_reads_the_catalog_nor_embeds_it(crib, process):
     assert (read, cold.embedder.tools) == (["weather__forecast"], [])
 
 
+def test_a_found_tool_is_read_once_until_another_process_changes_the_catalog(crib, process):
+    index(crib, *OFFICE)
+    read = reads_of(warm := process())
+    assert names(warm, RAIN) == names(warm, RAIN) == read == ["weather__forecast"]
+    crib.catalog.delete(["weather__forecast"])
+    assert "weather__forecast" not in names(warm, RAIN)
+
+
 def test_a_search_imports_only_what_it_needs(crib):
     index(crib, *OFFICE)
     start = "import toolcrib\nc = toolcrib.Client()\n"
@@ -181,6 +189,8 @@ def test_without_the_model_words_answer_and_the_note_says_so(process, tmp_path):
     found = app.search.find(LOCAL, "refund")
     assert [each.name for each, _ in found.tools] == ["billing__refund"]
     assert "words alone" in found.note
+    assert found.words_only
+    assert not app.search.find(LOCAL, "refund", "bm25").words_only
     assert str(tmp_path) in found.note
     assert app.search.find(caller(), "refund").note == (
         "Searched by words alone, for lack of the embedding model."

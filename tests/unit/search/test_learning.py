@@ -1,5 +1,7 @@
 """Search learns from use, for each caller apart."""
 
+import itertools
+
 import pytest
 
 from tests.unit.search.helpers import OFFICE, caller, index, names, scores
@@ -71,3 +73,28 @@ def test_an_admin_clears_one_history_or_all_also_in_warm_processes(taught, proce
     assert names(taught, SIMILAR, by=BOB)[0] == "calendar__book"
     assert forget(process(), LOCAL).callers == 2
     assert scores(taught, SIMILAR, by=BOB) == scores(taught, SIMILAR)
+
+
+def test_a_stack_takes_a_bounded_number_of_lessons_in_a_second(crib, process):
+    now = [crib.clock()]
+    busy = process()
+    busy.clock = lambda: now[0]
+
+    def lessons_after(count):
+        for number in range(count):
+            busy.search.learn(caller(name=f"bot{number}"), "mail", "mail__send")
+        return busy.search.forget(None)
+
+    assert 25 <= lessons_after(150) <= 100
+    now[0] += 1
+    assert lessons_after(25) == 25
+
+
+def test_a_long_history_ranks_alike_whether_it_is_read_whole_or_bit_by_bit(taught, process):
+    teacher = process()
+    teacher.clock = itertools.count(taught.clock()).__next__
+    for _ in range(3):
+        for number in range(90):
+            teacher.search.learn(ANN, f"bluebird {number}", "mail__send")
+        warm = scores(taught, SIMILAR, by=ANN)
+    assert scores(process(), SIMILAR, by=ANN) == warm != scores(taught, SIMILAR, by=BOB)

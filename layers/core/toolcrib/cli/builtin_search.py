@@ -9,6 +9,7 @@ import typer
 from pydantic_core import to_json
 
 from toolcrib.catalog.tool import Json
+from toolcrib.claude.client import new_client
 from toolcrib.claude.stream import Answer, ask, check_model
 from toolcrib.cli.common import note
 from toolcrib.client.connection import Connection
@@ -35,7 +36,8 @@ def builtin_ranker(connection: Connection, mode: str, queries: Sequence[Labelled
     """Show the cost and ask first. Nothing is sent to Claude until the ranker is used."""
     if mode not in _HOW:
         raise Invalid(f"Anthropic's search has the modes {' and '.join(_HOW)}.")
-    check_model(model := read_settings().model)
+    settings = read_settings()
+    check_model(model := settings.model)
     tools = [
         tool.definition() | {"defer_loading": True}
         for tool in connection.read_all(list_tools).tools
@@ -49,7 +51,7 @@ def builtin_ranker(connection: Connection, mode: str, queries: Sequence[Labelled
     note(f"{mode} makes {len(queries):,} calls to {model}. {_cost(tools, queries)}")
     typer.confirm("Go on?", abort=True, err=True)
 
-    claude, name = anthropic.Anthropic(max_retries=0), f"tool_search_tool_{mode.partition('-')[2]}"
+    claude, name = new_client(settings), f"tool_search_tool_{mode.partition('-')[2]}"
     request = {
         "model": model,
         "max_tokens": _MAX_TOKENS,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Annotated
 
@@ -16,7 +17,6 @@ from toolcrib.cli.common import (
     say,
     wait_for_index,
 )
-from toolcrib.cli.enrich import enrich
 from toolcrib.search.limits import Mode
 
 if TYPE_CHECKING:
@@ -126,7 +126,32 @@ def run_evaluation(
     )
 
 
-commands.command()(enrich)
+@commands.command()
+def enrich(
+    source: Annotated[str | None, typer.Option(help="Only this source's tools.")] = None,
+    model: Annotated[str | None, typer.Option(help="Instead of TOOLCRIB_MODEL.")] = None,
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask before spending.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Have Claude write search hints for tools that have none.
+
+    It uses the ANTHROPIC_API_KEY of this shell, and shows the estimated cost first.
+    """
+    from toolcrib.cli.enrich import write_hints
+    from toolcrib.errors import Unavailable
+    from toolcrib.operations.search import index_status
+    from toolcrib.operations.tools import list_tools
+
+    with connection() as c:
+        c.send(index_status)  # A key that could not store the hints is refused before any cost.
+        listed = c.read_all(list_tools, source=source).tools
+        tools = [tool for tool in listed if tool.callable and not tool.hints]
+        done, cause = write_hints(c, tools, model, confirm=not yes)
+        wait_for_index(c)
+    left = len(tools) - done
+    say(json.dumps({"enriched": done, "left": left}) if as_json else f"Enriched {done:,} tools.")
+    if left:
+        raise Unavailable(f"{left:,} tools are left, which the next run takes up. {cause}")
 
 
 @commands.command()

@@ -1,13 +1,14 @@
 """Search, and the upkeep of its index."""
 
 from collections.abc import Callable
+from operator import not_
 
 from pydantic import BaseModel, ConfigDict, Field
 
 from toolcrib.access.caller import Caller
 from toolcrib.bootstrap import App
-from toolcrib.catalog.tool import Json
-from toolcrib.operations import MAX_PAGE_BYTES, operation
+from toolcrib.catalog.tool import Json, Tool
+from toolcrib.operations import operation, page
 from toolcrib.search.limits import MAX_LIMIT, Mode
 from toolcrib.search.status import IndexStatus
 
@@ -30,11 +31,23 @@ class Hit(BaseModel):
     input_schema: Json
     score: float
 
+    @classmethod
+    def of(cls, tool: Tool, score: float) -> "Hit":
+        return cls(
+            name=tool.name,
+            description=tool.description,
+            input_schema=tool.input_schema,
+            score=round(score, 4),
+        )
+
 
 class SearchReply(BaseModel):
     tools: list[Hit]
     next_cursor: str | None
     note: str | None
+    words_only: bool = Field(
+        False, description="Present if a hybrid search had no embedding model.", exclude_if=not_
+    )
 
 
 class Forgotten(BaseModel):
@@ -49,22 +62,12 @@ def search(app: App, caller: Caller, body: SearchRequest) -> SearchReply:
         return SearchReply(tools=[], next_cursor=None, note=None)
     wanted = min(body.limit - offset, _PAGE_TOOLS)
     found = app.search.find(caller, body.query, body.mode, wanted, offset)
-    hits: list[Hit] = []
-    room, end = MAX_PAGE_BYTES - 1000, offset + wanted if found.more else body.limit
-    for tool, score in found.tools:
-        hit = Hit(
-            name=tool.name,
-            description=tool.description,
-            input_schema=tool.input_schema,
-            score=round(score, 4),
-        )
-        room -= len(hit.model_dump_json().encode()) + 1
-        if room < 0 and hits:
-            end = offset + len(hits)
-            break
-        hits.append(hit)
-    cursor = str(end) if end < body.limit else None
-    return SearchReply(tools=hits, next_cursor=cursor, note=found.note)
+    hits, cursor = page(
+        ((str(place), Hit.of(*each)) for place, each in enumerate(found.tools, offset + 1)), wanted
+    )
+    if cursor is None and found.more and offset + wanted < body.limit:
+        cursor = str(offset + wanted)
+    return SearchReply(tools=hits, next_cursor=cursor, note=found.note, words_only=found.words_only)
 
 
 @operation("GET", "/v1/index", "admin")
@@ -93,8 +96,8 @@ def search_all(send: Callable[..., SearchReply], request: SearchRequest) -> Sear
     """Send a search with a connection's `send`, and join its pages."""
     reply = send(search, request)
     while reply.next_cursor:
-        page = send(search, request.model_copy(update={"cursor": reply.next_cursor}))
+        more = send(search, request.model_copy(update={"cursor": reply.next_cursor}))
         seen = {hit.name for hit in reply.tools}  # The catalog may change between two pages.
-        reply.tools += [hit for hit in page.tools if hit.name not in seen]
-        reply.next_cursor = page.next_cursor
+        reply.tools += [hit for hit in more.tools if hit.name not in seen]
+        reply.next_cursor = more.next_cursor
     return reply

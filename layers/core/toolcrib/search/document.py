@@ -6,7 +6,7 @@ import re
 import threading
 import unicodedata
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -133,22 +133,25 @@ class Document:
         return hashlib.sha256("\0".join(text).encode()).digest()[:DIGEST_BYTES]
 
 
-def read_tools(catalog: Catalog, names: Collection[str]) -> dict[str, Tool]:
+def read_tools(
+    read: Callable[[Collection[str]], dict[str, Tool]], names: Collection[str]
+) -> dict[str, Tool]:
     """Return those of the tools that may be found. An unreadable record counts as absent."""
     try:
-        return {name: tool for name, tool in catalog.get_many(names).items() if tool.callable}
+        return {name: tool for name, tool in read(names).items() if tool.callable}
     except ValueError:
         if len(names) == 1:
             log.warning("unreadable tool left out of search", extra={"tool": next(iter(names))})
             return {}
     tools: dict[str, Tool] = {}
     for name in names:
-        tools |= read_tools(catalog, [name])
+        tools |= read_tools(read, [name])
     return tools
 
 
 def read_documents(catalog: Catalog, names: Collection[str]) -> dict[str, Document]:
-    return {name: Document.of(tool) for name, tool in read_tools(catalog, names).items()}
+    tools = read_tools(catalog.get_many, names)
+    return {name: Document.of(tool) for name, tool in tools.items()}
 
 
 def _read_schema(schema: Any) -> tuple[list[str], list[str]]:

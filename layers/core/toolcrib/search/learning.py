@@ -4,8 +4,10 @@ A caller's history is a ring of its latest lessons: a tool's name and the vector
 led to it. The query's text is never stored.
 """
 
+import random
 import secrets
 import threading
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -24,6 +26,11 @@ from toolcrib.tables import Table
 MAX_LESSONS = 2000
 _CACHED_CALLERS = 32
 _ATTEMPTS = 3
+# Every lesson writes to one DynamoDB partition, which must not hold up runs. So a stack takes only
+# so many in a second. They are counted in several partitions, lest the count be the bottleneck.
+_COUNTERS, _LESSONS_PER_COUNTER = 4, 25
+# Past this many lessons to read, a scan of the whole ring costs less than a read of each.
+_MANY = 250
 
 # A tool gains by as much as its past queries are closer than it is, and more so if they are close.
 _WEIGHT, _WEIGHT_IF_CLOSE = 0.5, 1.8
@@ -56,13 +63,16 @@ class _History:
 
 
 class Learning:
-    def __init__(self, store: Store) -> None:
-        self._store = store
+    def __init__(self, store: Store, clock: Callable[[], float]) -> None:
+        self._store, self._clock = store, clock
         self._heads = Table(store, _HEADS, _Head)
         self._cached: dict[str, _History] = {}
         self._caching = threading.Lock()
 
     def add(self, caller: Caller, tag: str, vector: Floats, tool_name: str) -> None:
+        counter, now = f"learning-rate/{random.randrange(_COUNTERS)}", self._clock()
+        if self._store.add(counter, str(int(now)), 1, expires_at=now + 60) > _LESSONS_PER_COUNTER:
+            return
         lesson = tool_name.encode() + b"\0" + to_bytes(vector).tobytes()
         for _ in range(_ATTEMPTS):
             head, version = self._head(caller, tag)
@@ -117,7 +127,11 @@ class Learning:
             slots, known = dict(old.slots), old.head.count
         first_new = max(known, head.count - MAX_LESSONS)
         new = [str(number % MAX_LESSONS) for number in range(first_new, head.count)]
-        slots |= {key: item.value for key, item in self._store.get_many(_ring(name), new).items()}
+        if len(new) > _MANY:
+            items = {item.key: item for item in self._store.scan(_ring(name))}
+        else:
+            items = self._store.get_many(_ring(name), new)
+        slots |= {key: items[key].value for key in new if key in items}
         if not slots:
             return None
         lessons = [lesson.split(b"\0", 1) for lesson in sorted(slots.values())]

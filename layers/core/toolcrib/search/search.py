@@ -70,12 +70,13 @@ class Search:
         embedder: Embedder,
         settings: Settings,
         request_indexing: Callable[[], None],
+        clock: Callable[[], float],
     ) -> None:
         self._catalog, self._backend, self._embedder = catalog, backend, embedder
         self._learns, self._request_indexing = settings.learn, request_indexing
         self._index = LiveIndex(catalog, backend)
         self._words, self._regex = WordScorer(backend), RegexSearch()
-        self._learning, self._small_talk = Learning(backend.store), SmallTalk(embedder)
+        self._learning, self._small_talk = Learning(backend.store, clock), SmallTalk(embedder)
         self._vectors: Vectors | None = None
         self._starting = threading.Lock()
 
@@ -137,7 +138,7 @@ class Search:
 
     def _read(self, ranked: list[tuple[str, float]]) -> list[tuple[Tool, float]]:
         """Put tools in place of their names, and leave out any that has been deleted meanwhile."""
-        tools = read_tools(self._catalog, [name for name, _ in ranked])
+        tools = read_tools(self._catalog.current, dict(ranked)) if ranked else {}
         return [(tools[name], score) for name, score in ranked if name in tools]
 
     def _bm25(self, caller: Caller, index: Index, query: str, depth: int) -> _Scored:
