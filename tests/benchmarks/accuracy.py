@@ -10,7 +10,7 @@ from tests.benchmarks import peers
 from tests.benchmarks.catalogs import CACHE, SETS, definitions, label, queries
 from toolcrib import Client
 from toolcrib.access.caller import LOCAL
-from toolcrib.cli.search import ranker, run_evaluation
+from toolcrib.cli.evaluation import ranker, run_evaluation
 from toolcrib.search.evaluation import score
 
 PEERS = {

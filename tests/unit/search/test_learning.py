@@ -98,3 +98,20 @@ def test_a_long_history_ranks_alike_whether_it_is_read_whole_or_bit_by_bit(taugh
             teacher.search.learn(ANN, f"bluebird {number}", "mail__send")
         warm = scores(taught, SIMILAR, by=ANN)
     assert scores(process(), SIMILAR, by=ANN) == warm != scores(taught, SIMILAR, by=BOB)
+
+
+def test_a_process_rations_its_reads_of_a_busy_history_but_forgets_at_once(taught, process):
+    teacher, reader, now = process(), process(), [taught.clock()]
+    teacher.clock, reader.clock = itertools.count(now[0]).__next__, lambda: now[0]
+
+    def is_up_to_date_after(lessons):
+        for number in range(lessons):
+            teacher.search.learn(ANN, f"bluebird {lessons} {number}", "mail__send")
+        return scores(reader, SIMILAR, by=ANN) == scores(process(), SIMILAR, by=ANN)
+
+    assert all(map(is_up_to_date_after, [250, 249, 5]))
+    assert not is_up_to_date_after(4)
+    now[0] += 60
+    assert is_up_to_date_after(30)
+    teacher.search.forget("ann")
+    assert is_up_to_date_after(1)

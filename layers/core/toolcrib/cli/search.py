@@ -1,10 +1,7 @@
 """Commands for search."""
 
-from __future__ import annotations
-
 import json
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
@@ -19,13 +16,7 @@ from toolcrib.cli.common import (
 )
 from toolcrib.search.limits import Mode
 
-if TYPE_CHECKING:
-    from toolcrib.client.connection import Connection
-    from toolcrib.search.evaluation import Evaluation, Labelled, Ranker
-
 commands = typer.Typer()
-
-_MISSES_SHOWN = 20
 
 
 @commands.command()
@@ -63,6 +54,7 @@ def evaluate(
     as_json: AsJson = False,
 ) -> None:
     """Score search on your own labelled queries."""
+    from toolcrib.cli.evaluation import print_evaluation, ranker, run_evaluation
     from toolcrib.formats.documents import read
     from toolcrib.search.evaluation import read_queries
 
@@ -72,58 +64,8 @@ def evaluate(
         result = run_evaluation(c, rankers, labelled)
     if as_json:
         print_json(result)
-        return
-    rows = [(name, s.hit_at_1, s.hit_at_5, s.recall_at_5) for name, s in result.modes.items()]
-    print_table(["MODE", "HIT@1 %", "HIT@5 %", "RECALL@5 %"], rows)
-    name, first = next(iter(result.modes.items()))
-    say(f"\n{name} misses {len(first.misses):,} of {result.queries:,} queries.")
-    for miss in first.misses[:_MISSES_SHOWN]:
-        got = miss.error or ", ".join(miss.returned) or "nothing"
-        say(f"\n{miss.query[:500]}\n  wanted: {', '.join(miss.relevant)}\n  got:    {got}")
-    if len(first.misses) > _MISSES_SHOWN:
-        note("\n--json lists the rest.")
-    if unknown := result.unknown_tools:
-        note(f"\n{len(unknown):,} labels name no tool in the catalog: {', '.join(unknown[:10])}")
-
-
-def ranker(connection: Connection, mode: str, queries: Sequence[Labelled]) -> Ranker:
-    """Return the search of one mode. It shows each of the search's notes once."""
-    from toolcrib.operations.search import SearchRequest, search_all
-    from toolcrib.search.evaluation import DEPTH
-
-    if mode.startswith("builtin"):
-        from toolcrib.cli.builtin_search import builtin_ranker
-
-        return builtin_ranker(connection, mode, queries)
-    request, noted = SearchRequest(query="", mode=mode, limit=DEPTH), set()
-
-    def rank(query: str) -> list[str]:
-        reply = search_all(connection.send, request.model_copy(update={"query": query}))
-        if reply.tools and reply.note and reply.note not in noted:
-            noted.add(reply.note)
-            note(reply.note)
-        return [hit.name for hit in reply.tools]
-
-    return rank
-
-
-def run_evaluation(
-    connection: Connection, rankers: dict[str, Ranker], queries: Sequence[Labelled]
-) -> Evaluation:
-    from toolcrib.catalog.names import tool_name
-    from toolcrib.operations.tools import list_tools
-    from toolcrib.search.evaluation import Evaluation, score
-
-    tools = connection.read_all(list_tools).tools
-    known = {tool.name for tool in tools if tool.callable}
-    for row in queries:
-        # A label may have the name that a tool had before its import repaired it.
-        row.relevant = [n if n in known else tool_name(n) for n in row.relevant]
-    return Evaluation(
-        queries=len(queries),
-        modes={name: score(rank, queries) for name, rank in rankers.items()},
-        unknown_tools=sorted({name for row in queries for name in row.relevant} - known),
-    )
+    else:
+        print_evaluation(result)
 
 
 @commands.command()

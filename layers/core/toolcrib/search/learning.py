@@ -31,6 +31,9 @@ _ATTEMPTS = 3
 _COUNTERS, _LESSONS_PER_COUNTER = 4, 25
 # Past this many lessons to read, a scan of the whole ring costs less than a read of each.
 _MANY = 250
+# Every process reads every lesson, all from the caller's one partition. So a process earns one read
+# in this many seconds and can save up `_SAVED_READS`. With none left, it ranks by what it has.
+_SECONDS_PER_READ, _SAVED_READS = 2, 500
 
 # A tool gains by as much as its past queries are closer than it is, and more so if they are close.
 _WEIGHT, _WEIGHT_IF_CLOSE = 0.5, 1.8
@@ -60,6 +63,8 @@ class _History:
     vectors: Floats
     starts: list[int]
     lengths: Floats
+    # When the process will have earned back the reads that it has spent on this history.
+    repaid_at: float
 
 
 class Learning:
@@ -122,11 +127,15 @@ class Learning:
         old = self._cached.get(name)
         if old and old.head == head:
             return old
-        slots, known = {}, 0
+        now = self._clock()
+        slots, known, repaid_at = {}, 0, now
         if old and old.head.epoch == head.epoch:
-            slots, known = dict(old.slots), old.head.count
+            if old.repaid_at - now > _SAVED_READS * _SECONDS_PER_READ:
+                return old
+            slots, known, repaid_at = dict(old.slots), old.head.count, max(old.repaid_at, now)
         first_new = max(known, head.count - MAX_LESSONS)
         new = [str(number % MAX_LESSONS) for number in range(first_new, head.count)]
+        repaid_at += min(len(new), _MANY) * _SECONDS_PER_READ
         if len(new) > _MANY:
             items = {item.key: item for item in self._store.scan(_ring(name))}
         else:
@@ -141,7 +150,7 @@ class Learning:
         packed = np.frombuffer(b"".join(vector for _, vector in lessons), np.int8)
         vectors, starts = from_bytes(packed.reshape(len(lessons), -1)), list(firsts.values())
         lengths = np.linalg.norm(np.add.reduceat(vectors, starts), axis=1) + 1e-9
-        history = _History(head, slots, list(firsts), vectors, starts, lengths)
+        history = _History(head, slots, list(firsts), vectors, starts, lengths, repaid_at)
         with self._caching:
             self._cached.pop(name, None)
             self._cached[name] = history

@@ -1,23 +1,25 @@
-"""Anthropic's built-in tool search as a ranker for `toolcrib eval`. Each query is a model call."""
+"""What `toolcrib eval` runs: toolcrib's search and Anthropic's as rankers, and the report."""
 
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 
-import anthropic
 import typer
 from pydantic_core import to_json
 
+from toolcrib.catalog.names import tool_name
 from toolcrib.catalog.tool import Json
 from toolcrib.claude.client import new_client
-from toolcrib.claude.stream import Answer, ask, check_model
-from toolcrib.cli.common import note
+from toolcrib.claude.stream import Answer, Failure, ask, check_model
+from toolcrib.cli.common import note, print_table, say
 from toolcrib.client.connection import Connection
 from toolcrib.errors import Invalid, Unavailable
+from toolcrib.operations.search import SearchRequest, search_all
 from toolcrib.operations.tools import list_tools
 from toolcrib.runs.conversation import BYTES_PER_TOKEN, found_by_server
 from toolcrib.runs.discovery import MAX_DEFERRED_TOOLS
-from toolcrib.search.evaluation import DEPTH, Labelled, Ranker
+from toolcrib.search.evaluation import DEPTH, Evaluation, Labelled, Ranker, score
 from toolcrib.settings import read_settings
 
 # Only Claude can use the search. With BM25 it is told to pass the query on as it is, so that the
@@ -30,10 +32,57 @@ _MAX_TOKENS = 2000
 # A guess at what the API adds to a request that has a search tool.
 _PREAMBLE_TOKENS = 1000
 _ATTEMPTS = 6
+_MISSES_SHOWN = 20
 
 
-def builtin_ranker(connection: Connection, mode: str, queries: Sequence[Labelled]) -> Ranker:
-    """Show the cost and ask first. Nothing is sent to Claude until the ranker is used."""
+def ranker(connection: Connection, mode: str, queries: Sequence[Labelled]) -> Ranker:
+    """Return the search of one mode. It shows each of the search's notes once."""
+    if mode.startswith("builtin"):
+        return _builtin_ranker(connection, mode, queries)
+    request, noted = SearchRequest(query="", mode=mode, limit=DEPTH), set()
+
+    def rank(query: str) -> list[str]:
+        reply = search_all(connection.send, request.model_copy(update={"query": query}))
+        if reply.tools and reply.note and reply.note not in noted:
+            noted.add(reply.note)
+            note(reply.note)
+        return [hit.name for hit in reply.tools]
+
+    return rank
+
+
+def run_evaluation(
+    connection: Connection, rankers: dict[str, Ranker], queries: Sequence[Labelled]
+) -> Evaluation:
+
+    tools = connection.read_all(list_tools).tools
+    known = {tool.name for tool in tools if tool.callable}
+    for row in queries:
+        # A label may have the name that a tool had before its import repaired it.
+        row.relevant = [n if n in known else tool_name(n) for n in row.relevant]
+    return Evaluation(
+        queries=len(queries),
+        modes={name: score(rank, queries) for name, rank in rankers.items()},
+        unknown_tools=sorted({name for row in queries for name in row.relevant} - known),
+    )
+
+
+def print_evaluation(result: Evaluation) -> None:
+    rows = [(name, s.hit_at_1, s.hit_at_5, s.recall_at_5) for name, s in result.modes.items()]
+    print_table(["MODE", "HIT@1 %", "HIT@5 %", "RECALL@5 %"], rows)
+    name, first = next(iter(result.modes.items()))
+    say(f"\n{name} misses {len(first.misses):,} of {result.queries:,} queries.")
+    for miss in first.misses[:_MISSES_SHOWN]:
+        got = miss.error or ", ".join(miss.returned) or "nothing"
+        say(f"\n{miss.query[:500]}\n  wanted: {', '.join(miss.relevant)}\n  got:    {got}")
+    if len(first.misses) > _MISSES_SHOWN:
+        note("\n--json lists the rest.")
+    if unknown := result.unknown_tools:
+        note(f"\n{len(unknown):,} labels name no tool in the catalog: {', '.join(unknown[:10])}")
+
+
+def _builtin_ranker(connection: Connection, mode: str, queries: Sequence[Labelled]) -> Ranker:
+    """Each query is a model call, so show the cost and ask first."""
     if mode not in _HOW:
         raise Invalid(f"Anthropic's search has the modes {' and '.join(_HOW)}.")
     settings = read_settings()
@@ -60,7 +109,8 @@ def builtin_ranker(connection: Connection, mode: str, queries: Sequence[Labelled
     }
 
     def rank(query: str) -> list[str]:
-        answer = _answer(claude, request | {"messages": [{"role": "user", "content": query}]})
+        asking = request | {"messages": [{"role": "user", "content": query}]}
+        answer = _answer(partial(ask, lambda: claude, asking, threading.Event()))
         for block in answer.content:
             if block["type"] == "tool_search_tool_result":
                 if code := block["content"].get("error_code"):
@@ -82,9 +132,9 @@ def _cost(tools: list[Json], queries: Sequence[Labelled]) -> str:
     )
 
 
-def _answer(claude: anthropic.Anthropic, request: Json) -> Answer:
+def _answer(send: Callable[[], Answer | Failure]) -> Answer:
     attempt = 0
-    while not isinstance(outcome := ask(lambda: claude, request, threading.Event()), Answer):
+    while not isinstance(outcome := send(), Answer):
         attempt += 1
         if outcome.kind != "passing" or attempt == _ATTEMPTS:
             raise Unavailable(outcome.cause)  # Invalid would be scored as a miss.
