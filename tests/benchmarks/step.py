@@ -18,8 +18,9 @@ import httpx2
 import numpy as np
 
 import tests.conftest  # noqa: F401 - clears the machine's own credentials
+from tests.benchmarks.timed_standin import TimedStandin, clocks
 from tests.servers import Echo
-from tests.standin import Standin, call, say
+from tests.standin import call, say
 from toolcrib.access.caller import LOCAL
 from toolcrib.bootstrap import App, LocalApp
 from toolcrib.catalog.admit import admit
@@ -29,16 +30,6 @@ from toolcrib.settings import Settings
 CALLS_A_RUN = 4
 MESSAGE = "Save the note."
 TARGET = 2
-
-
-class TimedStandin(Standin):
-    spent_s = 0
-
-    def _answer(self, *request):
-        start = _clocks()
-        answer = super()._answer(*request)
-        self.spent_s += _clocks() - start
-        return answer
 
 
 class Bench:
@@ -91,9 +82,9 @@ class Bench:
             messages.append({"role": "user", "content": [result]})
 
     def step_ms(self, run, thread, calls=CALLS_A_RUN):
-        self.calls_left, self.standin.spent_s, start = calls, 0, _clocks()
+        self.calls_left, self.standin.spent_s, start = calls, 0, clocks()
         run(thread)
-        own_s = _clocks() - start - self.standin.spent_s
+        own_s = clocks() - start - self.standin.spent_s
         assert self.calls_left == -1 and not self.standin.rejected, self.standin.rejected
         self.standin.requests.clear()
         return 1000 * own_s / (calls + 1)
@@ -112,10 +103,6 @@ class Bench:
     def _reply(self, request):
         self.calls_left -= 1
         return call("save_note", {"text": "Milk."}) if self.calls_left >= 0 else say("Done.")
-
-
-def _clocks():
-    return np.array([time.perf_counter(), time.process_time()])
 
 
 def main():

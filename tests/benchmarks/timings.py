@@ -18,8 +18,9 @@ from types import SimpleNamespace
 import httpx2
 
 from tests.benchmarks.invented import invented_query, invented_tools
+from tests.benchmarks.timed_standin import TimedStandin
 from tests.servers import Echo
-from tests.standin import Standin, call, say
+from tests.standin import call, say
 from toolcrib import Client
 from toolcrib.access.caller import LOCAL
 from toolcrib.bootstrap import App
@@ -78,17 +79,6 @@ def served(home, **settings):
             process.wait()
 
 
-class TimedStandin(Standin):
-    """Adds up its own time, which grows with a thread and is not toolcrib's."""
-
-    spent_s = 0
-
-    def _answer(self, *request):
-        start, answer = time.perf_counter(), super()._answer(*request)
-        self.spent_s += time.perf_counter() - start
-        return answer
-
-
 class Table:
     def __init__(self, claude):
         self.claude = claude
@@ -99,9 +89,9 @@ class Table:
             work()
         seconds = []
         for _ in range(times):
-            start = time.perf_counter() - self.claude.spent_s
+            start = time.perf_counter() - self.claude.spent_s[0]
             work()
-            seconds.append(time.perf_counter() - self.claude.spent_s - start)
+            seconds.append(time.perf_counter() - self.claude.spent_s[0] - start)
         took = median(seconds)
         cell = f"{took:.1f} s" if took >= 1 else f"{took * 1000:.{1 if took < 0.01 else 0}f} ms"
         self.rows[feature, interface].append(cell)
