@@ -6,7 +6,7 @@ export UV
 # Tests start many processes, which would each compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint test-aws bench timings simulate
+.PHONY: demo test lint test-aws bench timings simulate record-release
 
 demo: | $(UV)
 	@$(RUN) --quiet --no-dev python -m examples.demo
@@ -33,6 +33,13 @@ timings: | $(UV)
 
 simulate: | $(UV)
 	$(RUN) python -m tests.simulation
+
+# Rewrites the data in tests/upgrade with the code of release 0.1.0. Only this needs git's history.
+record-release: | $(UV)
+	git -C layers/core archive 8983488 toolcrib | xz -9 > tests/upgrade/toolcrib-0.1.0.tar.xz
+	release=$$(mktemp -d) && trap 'rm -r "$$release"' EXIT && \
+	  tar -xf tests/upgrade/toolcrib-0.1.0.tar.xz -C "$$release" && \
+	  PYTHONPATH="$$release" $(RUN) python -m tests.upgrade.record
 
 $(CURDIR)/.tools/uv/bin/uv:
 	$(PYTHON) -m pip install --quiet --target .tools/uv uv==0.14.0 2>/dev/null || \
