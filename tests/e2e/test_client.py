@@ -5,8 +5,10 @@ import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from datetime import date
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -58,16 +60,20 @@ def run_page(name):
             value.close()
 
 
-def fail_once(client, monkeypatch, failing):
-    send, failed = client.connection.send, []
+class FailsOnce:
+    """A connection on which the first request for one operation gets no answer."""
 
-    def flaky(operation, *args, **kwargs):
-        if operation is failing and not failed:
-            failed.append(True)
+    def __init__(self, connection, operation):
+        self._connection, self._failing = connection, operation
+
+    def __getattr__(self, name):
+        return getattr(self._connection, name)
+
+    def send(self, operation, *args, **kwargs):
+        if operation is self._failing:
+            self._failing = None
             raise errors.Unavailable("No answer.")
-        return send(operation, *args, **kwargs)
-
-    monkeypatch.setattr(client.connection, "send", flaky)
+        return self._connection.send(operation, *args, **kwargs)
 
 
 def test_the_examples_in_the_manual_run(client, claude, echo, capsys):
@@ -217,10 +223,11 @@ def test_an_approval_that_came_too_late_is_not_asked_for_again(client, make_app,
 
 
 @on_local
-def test_waiting_takes_up_a_run_whose_process_has_ended(client, claude, monkeypatch):
+def test_waiting_takes_up_a_run_whose_process_has_ended(client, claude):
     claude.script(say("Hello."))
     with Client() as ended:
-        monkeypatch.setattr(ended.connection.app.backend.queue, "send", lambda task: None)
+        app = ended.connection.app
+        app.backend = replace(app.backend, queue=SimpleNamespace(send=lambda task: None))
         run = ended.start("Hello?")
     assert client.wait(run.id).text == "Hello."
 
@@ -239,9 +246,9 @@ def test_a_function_runs_once_for_many_clients(client, pay):
     assert (client.wait(run.id).text, pay.count) == ("paid", 1)
 
 
-def test_a_result_that_was_not_delivered_is_sent_again(client, pay, monkeypatch):
+def test_a_result_that_was_not_delivered_is_sent_again(client, pay):
     run = client.ask("Pay.", approve=lambda call: True)
-    fail_once(client, monkeypatch, runs.tool_result)
+    client.connection = FailsOnce(client.connection, runs.tool_result)
     with pytest.raises(errors.Unavailable, match=f"No answer. The run {run.id} goes on"):
         client.wait(run.id, functions=[pay])
 

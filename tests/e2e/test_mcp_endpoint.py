@@ -3,6 +3,7 @@
 import asyncio
 import json
 import re
+from dataclasses import replace
 
 import httpx2
 import pytest
@@ -124,14 +125,23 @@ def test_a_call_that_was_declined_or_cancelled_says_so(server, upstream, key):
     assert upstream.calls == []
 
 
-def test_a_call_that_may_have_been_stored_is_left_in_doubt(server, upstream, key, monkeypatch):
-    start = server.app.runs.start
+class LosesReplies:
+    """A store that makes each write of a run, and then reports a failure."""
 
-    def lose_the_reply(*arguments):
-        start(*arguments)
-        raise Unavailable("The store did not answer.")
+    def __init__(self, store):
+        self._store = store
 
-    monkeypatch.setattr(server.app.runs, "start", lose_the_reply)
+    def __getattr__(self, name):
+        return getattr(self._store, name)
+
+    def write(self, writes):
+        self._store.write(writes)
+        if re.search("run_[0-9a-f]{32}", repr(writes)):
+            raise Unavailable("The store did not answer.")
+
+
+def test_a_call_that_may_have_been_stored_is_left_in_doubt(server, upstream, key):
+    server.app.backend = replace(server.app.backend, store=LosesReplies(server.app.backend.store))
     _, result = talk(server, key(), calling("crm__count"))
     assert result.is_error and "outcome is unknown" in result.content[0].text
 

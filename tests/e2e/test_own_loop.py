@@ -12,7 +12,7 @@ import pytest
 from tests.e2e import test_client
 from tests.e2e.test_client import (
     ROOT,
-    fail_once,
+    FailsOnce,
     find,
     on_local,
     on_server,
@@ -178,14 +178,14 @@ def test_parallel_calls_run_at_once(client, echo):
 
 
 @on_local
-def test_an_outage_raises_and_trying_again_repeats_nothing(client, monkeypatch):
+def test_an_outage_raises_and_trying_again_repeats_nothing(client):
     made = []
 
     def mine():
         made.append(1)
 
     loop = client.loop([mine])
-    fail_once(client, monkeypatch, call_tool)
+    client.connection = FailsOnce(client.connection, call_tool)
     with pytest.raises(errors.Unavailable):
         loop.results(asked("get_invoice", "mine"))
     results = client.loop([mine], saved=loop.save()).results(asked("get_invoice", "mine"))

@@ -8,7 +8,9 @@ import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from PIL import Image
@@ -197,9 +199,7 @@ def test_what_a_server_garbles_is_in_no_result_or_log(call, caplog, monkeypatch)
 
 @pytest.mark.parametrize("legacy", [False, True])
 @pytest.mark.parametrize("slow", ["auth", "header"])
-def test_a_call_that_timed_out_waiting_for_a_secret_is_never_sent(
-    app, serve, call, monkeypatch, legacy, slow
-):
+def test_a_call_that_timed_out_waiting_for_a_secret_is_never_sent(app, serve, call, legacy, slow):
     server, stuck, release = serve(legacy=legacy), [], threading.Event()
 
     def get(name, fresh=False):
@@ -207,7 +207,7 @@ def test_a_call_that_timed_out_waiting_for_a_secret_is_never_sent(
             release.wait(30)
         return TOKEN
 
-    monkeypatch.setattr(app.backend.secrets, "get", get)
+    app.backend = replace(app.backend, secrets=SimpleNamespace(get=get))
     target = at(server, headers={"X-Key": "${secret:header}"})
     auth = {"type": "bearer", "secret": "auth"}
     call(target, "count", auth=auth)

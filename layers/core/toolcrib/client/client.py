@@ -3,6 +3,7 @@
 import re
 import warnings
 from collections.abc import Iterable
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
@@ -11,9 +12,9 @@ from pydantic_core import from_json, to_json
 
 from toolcrib.catalog.tool import Json, Tool
 from toolcrib.client.connection import connect
-from toolcrib.client.following import Approver, Follower, OnEvent
 from toolcrib.client.functions import Function, by_name, definition_of
 from toolcrib.client.indexing import follow_index
+from toolcrib.client.waiting import Approver, OnEvent, Waiter, tell_events
 from toolcrib.errors import Invalid, NotFound, RateLimited, Unavailable, explain
 from toolcrib.operations import R, direct_call, runs, search
 from toolcrib.operations import tools as catalog
@@ -23,6 +24,7 @@ from toolcrib.search.limits import Mode
 from toolcrib.settings import read_settings
 from toolcrib.sources.report import Report
 from toolcrib.sources.source import SourceSettings, check_name
+from toolcrib.targets.result import ToolResult
 
 if TYPE_CHECKING:
     from toolcrib.client.loop import Loop
@@ -34,11 +36,11 @@ class Client:
     def __init__(
         self, url: str | None = None, api_key: str | None = None, *, home: Path | str | None = None
     ) -> None:
-        given = {"url": url or ("" if home else None), "api_key": api_key, "home": home}
-        self.connection = connect(
-            read_settings(**{k: v for k, v in given.items() if v is not None})
-        )
-        self._follower = Follower(self.connection)
+        # A `home` means local data, whatever TOOLCRIB_URL says.
+        arguments = {"url": url or ("" if home else None), "api_key": api_key, "home": home}
+        given = {name: value for name, value in arguments.items() if value is not None}
+        self.connection = connect(read_settings(**given))
+        self._undelivered: dict[tuple[str, str], ToolResult] = {}
 
     def search(self, query: str, mode: Mode = "hybrid", limit: int = 5) -> list[search.Hit]:
         request = _checked(search.SearchRequest, query=query, mode=mode, limit=limit)
@@ -80,12 +82,11 @@ class Client:
 
         `tools` are your own. `entries` says whether Anthropic's entries in the catalog join them.
         """
-        from toolcrib.client.loop import Loop
-        from toolcrib.client.loop_state import begin, resume
+        from toolcrib.client.loop import Loop, begin, resume
 
         tools = list(tools)
         state = begin(self.connection, tools, entries) if saved is None else resume(saved)
-        return Loop(self, state, tools, approve, user)
+        return Loop(self.connection, partial(self.call, user=user), state, tools, approve)
 
     def ask(
         self,
@@ -136,8 +137,9 @@ class Client:
         `on_event` hears of each step, `approve` decides on calls that wait for approval, and
         `functions` answer the calls of the catalog's tools that have their names and no target.
         """
+        waiter = Waiter(self.connection, run_id, approve, by_name(functions), self._undelivered)
         try:
-            return self._follower.follow(run_id, on_event, approve, by_name(functions))
+            return waiter.wait(on_event)
         except (Unavailable, RateLimited) as exc:
             # Whoever called `ask` has no other way to learn the id, and would ask again.
             exc.args = (f"{str(exc).rstrip('.')}. The run {run_id} goes on: wait for it again.",)
@@ -149,7 +151,7 @@ class Client:
     def events(self, run_id: str) -> list[Event]:
         """Return the run's steps so far."""
         events: list[Event] = []
-        self._follower.tell_events(run_id, events.append)
+        tell_events(self.connection, run_id, events.append)
         return events
 
     def approve(

@@ -1,4 +1,4 @@
-"""The client's code blocks. Here it gets threads, and a way back to an async caller's loop."""
+"""Runs the blocking client in threads, and an async caller's callbacks in its own event loop."""
 
 import asyncio
 import inspect
@@ -15,7 +15,7 @@ R = TypeVar("R")
 
 # As many calls at once as a hosted run makes.
 _PARALLEL = 16
-# Threads start on demand. asyncio's own few would all be taken by runs that wait.
+# Threads start on demand. asyncio's default pool is so small that waiting runs would fill it.
 _POOL = ThreadPoolExecutor(1024, "toolcrib-client")
 
 
