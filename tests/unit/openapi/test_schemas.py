@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from toolcrib.errors import TooLarge
-from toolcrib.formats.openapi import convert, references
+from toolcrib.formats.openapi import convert
 from toolcrib.formats.openapi.schemas import MAX_SCHEMA_BYTES
 
 from .documents import STRING, accepts, body, document, fields, only_tool, parameter, ref
@@ -169,7 +169,7 @@ def test_a_huge_argument_does_not_flatten_a_small_one():
 
 
 def test_a_document_that_needs_too_much_work_is_refused_whole(monkeypatch):
-    monkeypatch.setattr(references, "FREE_STEPS", 50_000)
+    monkeypatch.setattr("toolcrib.formats.openapi.document.FREE_STEPS", 50_000)
     bomb = levels(30, lambda below: fields(**dict.fromkeys("abcdefghi", below)))
     api = document(requestBody=body(ref("L0")), schemas=bomb)
     api["paths"] = {f"/{n}": api["paths"]["/bins"] for n in range(100)}
@@ -180,7 +180,7 @@ def test_a_document_that_needs_too_much_work_is_refused_whole(monkeypatch):
 
 
 def test_a_large_document_is_allowed_work_in_step_with_its_size(monkeypatch):
-    monkeypatch.setattr(references, "FREE_STEPS", 0)
+    monkeypatch.setattr("toolcrib.formats.openapi.document.FREE_STEPS", 0)
     paths = {f"/{n}": {"put": {"requestBody": body(fields(a={**STRING}))}} for n in range(300)}
 
     assert len(convert(document() | {"paths": paths}, None)) == 300

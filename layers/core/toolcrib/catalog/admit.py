@@ -43,9 +43,11 @@ def admit(raw: Json, source: str | None = None) -> Tool:
         fields |= {"name": tool_name(name, source), "input_schema": schema}
         fields |= {"source": source} if source else {}
         own_name = name
+        # A tool that was renamed when it was first admitted keeps its first name as its own.
         if earlier and not source and name in possible_names(earlier.name, None):
             own_name = earlier.name
-        if schema is not given or fields["name"] != prefix_of(source) + own_name:
+        is_renamed = fields["name"] != prefix_of(source) + own_name
+        if is_renamed or schema is not given:
             fields["original"] = Original(name=own_name, input_schema=given, arguments=arguments)
         tool = Tool.model_validate(fields)
     except ValidationError as exc:
@@ -96,11 +98,9 @@ def _fields(raw: Json) -> Json:
             if value is not None and key != "source":
                 fields[key] = value
         elif key not in DROPPED and not key.startswith(("x-", "_", "$")):
-            fix = (
-                f"Did you mean {close!r}?"
-                if (close := likely_field(key))
-                else f"To keep a note, call it {brief('x-' + key)}."
-            )
+            fix = f"To keep a note, call it {brief('x-' + key)}."
+            if close := likely_field(key):
+                fix = f"Did you mean {close!r}?"
             raise Invalid(f"{brief(key)} is not a field of a tool. {fix}")
     if isinstance(fields.get("entry"), dict):
         entry, deferred = check_entry(fields["entry"])
@@ -130,6 +130,7 @@ def _given_schema(fields: Json, earlier: Original | None) -> Json:
 
 
 def _with_examples(tool: Tool, earlier: Original | None) -> Tool:
+    """Check the examples, and give their arguments the names that Claude sees."""
     renamed = {old: new for new, old in tool.original.arguments.items()} if tool.original else {}
     examples = []
     for place, example in enumerate(tool.input_examples or ()):

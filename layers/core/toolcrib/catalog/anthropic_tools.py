@@ -5,6 +5,7 @@ from functools import cache
 from typing import Any, get_args
 
 from pydantic import TypeAdapter, ValidationError
+from typing_extensions import get_type_hints
 
 from toolcrib.catalog.tool import Json
 from toolcrib.catalog.values import brief
@@ -33,18 +34,16 @@ def check_entry(given: Json) -> tuple[Json, bool]:
         fix = f"Did you mean {close[0]!r}?" if close else "Leave `type` out for a tool of your own."
         raise Invalid(f"{brief(kind)} is not one of Anthropic's tool types. {fix}")
     if "defer_loading" in given and "toolset" in kind:
-        place = (
-            "`default_config`, or on single tools"
-            if kind == "mcp_toolset"
-            else "every enabled member"
-        )
+        place = "every enabled member"
+        if kind == "mcp_toolset":
+            place = "`default_config`, or on single tools"
         raise Invalid(f"{kind} takes no defer_loading of its own. Set it on {place} in `configs`.")
     # Breakpoints belong to a request, which may have only four.
     entry = {key: value for key, value in given.items() if key != "cache_control"}
     try:
         _exhaust(TypeAdapter(shapes[kind]).validate_python(entry, strict=True, extra="forbid"))
     except ValidationError as exc:
-        fields = ", ".join(_hints(shapes[kind]))
+        fields = ", ".join(get_type_hints(shapes[kind]))
         raise Invalid(f"{explain(exc.errors())}. The fields of {kind} are {fields}.") from None
     deferred = _is_deferred(entry, shapes[kind])
     if deferred and kind.startswith("tool_search_tool"):
@@ -61,10 +60,12 @@ def _is_deferred(entry: Json, shape: Any) -> bool:
     if "toolset" not in entry["type"]:
         return bool(entry.get("defer_loading"))
     deferral = {}
-    for member in _hints(get_args(_hints(shape)["configs"])[0]):
+    for member in get_type_hints(get_args(get_type_hints(shape)["configs"])[0]):
         config = configs.get(member) or {}
         enabled = config.get("enabled")
-        if member not in _OFF_BY_DEFAULT if enabled is None else enabled:
+        if enabled is None:
+            enabled = member not in _OFF_BY_DEFAULT
+        if enabled:
             deferral[member] = bool(config.get("defer_loading"))
     if not deferral:
         raise Invalid("Every member is disabled. Enable one in `configs`, or remove the toolset.")
@@ -84,15 +85,9 @@ def _shapes() -> dict[str, Any]:
     return {
         kind: shape
         for shape in get_args(BetaToolUnionParam)
-        for kind in get_args(_hints(shape)["type"])
+        for kind in get_args(get_type_hints(shape)["type"])
         if isinstance(kind, str)
     }
-
-
-def _hints(shape: Any) -> dict[str, Any]:
-    from typing_extensions import get_type_hints
-
-    return get_type_hints(shape)
 
 
 def _exhaust(value: Any) -> None:

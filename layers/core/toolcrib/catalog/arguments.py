@@ -13,7 +13,7 @@ from toolcrib.catalog.schema.patterns import compile_pattern
 from toolcrib.catalog.schema.repair import rename_keys
 from toolcrib.catalog.schema.upgrade import upgrade
 from toolcrib.catalog.tool import Json, Tool
-from toolcrib.catalog.values import brief, check_value
+from toolcrib.catalog.values import brief, check_value, objects_in
 from toolcrib.errors import Invalid
 
 # Processor time. An honest check takes milliseconds; a pattern that backtracks takes for ever.
@@ -53,9 +53,10 @@ def find_faults(
     upgraded, checker = upgrade(schema), _checker(exact)
     _deadline.set(time.thread_time() + MAX_CHECK_S)
     try:
-        # Three of jsonschema's keywords run these with `re`, which cannot be stopped.
+        # jsonschema matches `patternProperties` with `re`, which has no time limit. So each pattern
+        # is matched here, and replaced by one that only lists the keys that it matched.
         if keyed := [node for node in upgraded.nodes if "patternProperties" in node]:
-            keys = set(_all_keys(value))
+            keys = {key for each in objects_in(value) for key in each}
             for node in keyed:
                 node["patternProperties"] = {
                     _matching(pattern, keys, place): child
@@ -72,15 +73,25 @@ def find_faults(
 
 @cache
 def _checker(exact: bool) -> Any:
-    from jsonschema import Draft202012Validator, validators
+    """Return a validator class that keeps to the deadline. jsonschema is slow to import."""
+    from jsonschema import Draft202012Validator, ValidationError, validators
 
     def ref(*arguments: Any) -> Any:
-        _time_left()
+        _time_left()  # References can multiply the work, so each one checks the deadline.
         return Draft202012Validator.VALIDATORS["$ref"](*arguments)
 
-    keywords: Json = {"pattern": _pattern, "$ref": ref}
+    def pattern(validator: Any, expected: str, value: Any, schema: Json) -> Iterator[Exception]:
+        if isinstance(value, str) and not _matches(expected, value):
+            yield ValidationError(f"{value!r} does not match the pattern {expected}")
+
+    def multiple_of(validator: Any, step: float, value: Any, schema: Json) -> Iterator[Exception]:
+        # In binary floating point, 19.99 is no multiple of 0.01.
+        if validator.is_type(value, "number") and Fraction(str(value)) % Fraction(str(step)):
+            yield ValidationError(f"{value} is not a multiple of {step}")
+
+    keywords: Json = {"pattern": pattern, "$ref": ref}
     if exact:
-        keywords["multipleOf"] = _multiple_of
+        keywords["multipleOf"] = multiple_of
     return validators.extend(Draft202012Validator, keywords)  # type: ignore[no-untyped-call]
 
 
@@ -105,39 +116,16 @@ class _Keys(str):
 
 def _matching(pattern: str, keys: set[str], place: int) -> str:
     found = "|".join(re.escape(key) + r"\Z" for key in keys if _matches(pattern, key))
+    # The comment at its start keeps two patterns apart when they match the same keys.
     listed = _Keys(f"(?#{place})^(?:{found or '(?!)'})")
     listed.pattern = pattern
     return listed
 
 
-def _pattern(validator: Any, pattern: str, value: Any, schema: Json) -> Iterator[Any]:
-    if isinstance(value, str) and not _matches(pattern, value):
-        yield _error(f"{value!r} does not match the pattern {pattern}")
-
-
-def _multiple_of(validator: Any, step: float, value: Any, schema: Json) -> Iterator[Any]:
-    """In binary floating point, 19.99 is no multiple of 0.01."""
-    if validator.is_type(value, "number") and Fraction(str(value)) % Fraction(str(step)):
-        yield _error(f"{value} is not a multiple of {step}")
-
-
-def _error(message: str) -> Exception:
-    from jsonschema import ValidationError
-
-    return ValidationError(message)
-
-
-def _all_keys(value: Any) -> Iterator[str]:
-    if isinstance(value, dict):
-        yield from value
-        value = list(value.values())
-    for child in value if isinstance(value, list) else ():
-        yield from _all_keys(child)
-
-
 def _explain(error: Any, shown: Mapping[str, str]) -> str:
     message: str = error.message
     path = list(error.relative_path)
+    # Only top-level arguments are renamed: in a message about the root, or first in a path.
     if not error.absolute_path:
         for old, new in shown.items():
             message = message.replace(repr(old), repr(new))

@@ -30,16 +30,14 @@ def tool_name(name: str, source: str | None = None) -> str:
     if is_tool_name(prefix + name):
         return prefix + name
     plain = prefix + _spell(name, "_-")
-    return (
-        plain
-        if name.isascii() and plain != prefix and is_tool_name(plain)
-        else spare_name(name, source)
-    )
+    if name.isascii() and plain != prefix and is_tool_name(plain):
+        return plain
+    return spare_name(name, source)
 
 
 def spare_name(name: str, source: str | None = None) -> str:
     """Return a name that no other name shares. The prefix stays whole, as globs rely on it."""
-    return _marked(prefix_of(source) + (_spell(name, "_-") or "tool"), name)
+    return _with_hash(prefix_of(source) + (_spell(name, "_-") or "tool"), name)
 
 
 def possible_names(name: str, source: str | None) -> tuple[str, str]:
@@ -52,7 +50,7 @@ def argument_names(names: Collection[str], taken: Iterable[str]) -> dict[str, st
     for name in sorted(name for name in names if not _ARGUMENT.fullmatch(name)):
         new = spelled(name)
         while new in used or not _ARGUMENT.fullmatch(new):
-            new = _marked(new or "argument", name + new)
+            new = _with_hash(new or "argument", name + new)
         used.add(new)
         renamed[name] = new
     return renamed
@@ -69,6 +67,6 @@ def _spell(name: str, signs: str) -> str:
     return re.sub(f"[^a-zA-Z0-9{signs}]+", "_", name).strip("_")
 
 
-def _marked(stem: str, name: str) -> str:
+def _with_hash(stem: str, name: str) -> str:
     mark = hashlib.sha256(name.encode()).hexdigest()[:8]
     return f"{stem[: MAX_NAME - len(mark) - 1]}_{mark}"

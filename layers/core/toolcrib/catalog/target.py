@@ -18,6 +18,8 @@ PLACEHOLDER = re.compile(r"\{([^{}/]+)\}")
 # RFC 9110, section 5.
 HeaderName = Annotated[str, Field(pattern=r"^[A-Za-z0-9!#$%&'*+.^_`|~-]+$")]
 HeaderValue = Annotated[str, Field(pattern=r"^[ -~]*$")]
+PathStyle = Literal["simple", "label", "matrix"]
+FormStyle = Literal["form", "spaceDelimited", "pipeDelimited", "tabDelimited", "deepObject"]
 _CREDENTIAL = re.compile(r"(?i).*(authorization|api[-_]?key|secret|password|-token)")
 
 
@@ -59,25 +61,15 @@ def _optional(default: Any = None) -> Any:
 
 
 class _Spec(BaseModel):
+    """Input with an unknown field is refused. A `Table` ignores such fields in stored rows."""
+
     model_config = ConfigDict(frozen=True, extra="forbid")
 
 
 class Encoding(_Spec):
     """How one value is written, in OpenAPI's terms and with its defaults."""
 
-    style: (
-        Literal[
-            "simple",
-            "label",
-            "matrix",
-            "form",
-            "spaceDelimited",
-            "pipeDelimited",
-            "tabDelimited",
-            "deepObject",
-        ]
-        | None
-    ) = _optional()
+    style: Literal[PathStyle, FormStyle] | None = _optional()
     explode: bool | None = _optional()
     # Write the value as this type, in place of a style.
     media_type: HeaderValue | None = _optional()
@@ -89,10 +81,10 @@ class Parameter(Encoding):
     place: Literal["path", "query", "header", "cookie"]
     # Its name in the request, if that is not the argument's.
     name: str | None = _optional()
-    # In a path: the value spans steps, so its slashes are not encoded.
+    # In a path: the value may span segments, so its slashes are not encoded.
     slashes: bool = _optional(False)
-    # In a path: what would lead to another operation. "me" is a whole value, "/keys" a step
-    # after a slash, and "/*" any such step.
+    # In a path: values that would reach another operation, and so are refused. "me" is a whole
+    # value, "/keys" is a segment after a slash in the value, and "/*" is any such segment.
     routes: tuple[str, ...] = _optional(())
 
 

@@ -1,6 +1,7 @@
-"""Whether a value can be stored and sent as JSON, within limits."""
+"""JSON values: their limits, ways to walk them, and how to show them in a message."""
 
 import json
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from toolcrib.errors import Invalid
@@ -15,6 +16,7 @@ _COMPACT = json.JSONEncoder(allow_nan=False, ensure_ascii=False, separators=(","
 
 
 def check_value(value: Any, what: str, max_bytes: int) -> None:
+    """Raise Invalid unless the value can be stored and sent as JSON. `what` names it."""
     try:
         text = _COMPACT.encode(value)
         size = len(text.encode())
@@ -45,13 +47,39 @@ def deeper_than(value: Any, limit: int) -> bool:
     return True
 
 
+def objects_in(value: Any) -> Iterator[dict[str, Any]]:
+    """Yield each object at any depth, once, however many YAML aliases lead to it."""
+    seen, pending = set(), [value]
+    while pending:
+        node = pending.pop()
+        if isinstance(node, dict | list) and id(node) not in seen:
+            seen.add(id(node))
+            pending.extend(node.values() if isinstance(node, dict) else node)
+            if isinstance(node, dict):
+                yield node
+
+
+def at_pointer(value: Any, pointer: str, enter: Callable[[Any, str], Any] | None = None) -> Any:
+    """Return what a JSON Pointer (RFC 6901) names, or raise LookupError.
+
+    Before each step, `enter` gets the current value and the next key, and may replace the value.
+    """
+    for step in pointer.split("/")[1:]:
+        key = step.replace("~1", "/").replace("~0", "~")
+        if enter:
+            value = enter(value, key)
+        try:
+            value = value[int(key) if isinstance(value, list) and key.isdecimal() else key]
+        except (TypeError, ValueError):
+            raise LookupError(key) from None
+    return value
+
+
 def whole_text(text: str) -> str:
     """Replace halves of surrogate pairs, which JavaScript leaves when it cuts text short."""
-    return (
-        text
-        if text.isascii()
-        else text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
-    )
+    if text.isascii():
+        return text
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
 def brief(value: Any, limit: int = 120) -> str:

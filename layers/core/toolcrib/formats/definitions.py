@@ -11,23 +11,24 @@ from toolcrib.formats.policy import name_acts
 
 # Where other formats keep their lists: Messages and OpenAI requests, MCP's results, JSON-RPC.
 _LISTS = ("tools", "functions", "functionDeclarations", "function_declarations", "result")
+# Only a definition has one of these.
 _MARKS = ("input_schema", "inputSchema", "parameters", "function")
-_FOREIGN = DROPPED | {*_MARKS, "outputSchema", "output_schema", "annotations", "execution", "icons"}
+_MCP_FIELDS = ("outputSchema", "output_schema", "annotations", "execution", "icons")
+# Fields of other formats, which are left out. `tags` stays, because import filters read it.
+_FOREIGN = DROPPED.union(_MARKS, _MCP_FIELDS) - FIELDS - {"tags"}
 
 
 def definitions_in(document: Any) -> list[Any]:
     """Return the entries of a list, of a reply or request that holds one, or of several."""
-    if isinstance(document, list):
-        return [
-            entry
-            for item in document
-            for entry in (definitions_in(item) if _holds_list(item) else [item])
-        ]
+    held = _held_in(document)
+    if isinstance(held, dict):
+        return definitions_in(held)
+    if held is not None:
+        entries = []
+        for item in held:
+            entries += [item] if _held_in(item) is None else definitions_in(item)
+        return entries
     if isinstance(document, dict):
-        if _holds_list(document):
-            return definitions_in(
-                next(document[k] for k in _LISTS if _is_container(document.get(k)))
-            )
         if "name" in document or "function" in document or "toolset" in str(document.get("type")):
             return [document]
         if "jsonrpc" in document and "error" in document:
@@ -54,19 +55,16 @@ def from_any(entry: Any) -> Any:
     elif "parameters" in entry or entry.get("type") == "function":
         tool = {"input_schema": entry.get("parameters") or {"type": "object", "properties": {}}}
     else:
-        return {
-            key: value
-            for key, value in entry.items()
-            if key in FIELDS or key == "tags" or key not in _FOREIGN
-        }
-    # Other formats grow fields of their own, so only a near miss of one of ours is passed on.
-    return tool | {
-        key: value
-        for key, value in entry.items()
-        if (key in FIELDS and (value or key != "description"))
-        or key == "tags"
-        or (key not in FIELDS and key not in _FOREIGN and likely_field(key))
-    }
+        return {key: value for key, value in entry.items() if key not in _FOREIGN}
+    return tool | {key: value for key, value in entry.items() if _is_ours(key, value)}
+
+
+def _is_ours(key: str, value: Any) -> bool:
+    """Whether a field of a definition in another format is meant for toolcrib."""
+    if key == "description":
+        return bool(value)  # An empty one must not replace the title that stands in for it.
+    # Other formats grow fields of their own. Only a near miss of ours goes on, to be refused.
+    return key in FIELDS or key == "tags" or (key not in _FOREIGN and bool(likely_field(key)))
 
 
 def from_mcp(entry: Json) -> Json:
@@ -88,13 +86,12 @@ def from_mcp(entry: Json) -> Json:
     }
 
 
-def _holds_list(item: Any) -> bool:
-    if isinstance(item, dict) and not any(key in item for key in _MARKS):
-        if item.get("type") == "mcp_toolset":
-            return False
-        return any(_is_container(item.get(key)) for key in _LISTS)
-    return isinstance(item, list)
-
-
-def _is_container(value: Any) -> bool:
-    return isinstance(value, list | dict)
+def _held_in(item: Any) -> list[Any] | Json | None:
+    """Return the list, or the next wrapper around it. A definition itself holds none."""
+    if isinstance(item, list):
+        return item
+    if not isinstance(item, dict) or item.get("type") == "mcp_toolset":
+        return None
+    if any(key in item for key in _MARKS):
+        return None
+    return next((item[key] for key in _LISTS if isinstance(item.get(key), list | dict)), None)

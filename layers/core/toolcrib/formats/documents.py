@@ -21,6 +21,8 @@ MAX_FETCH_S = 60
 _MAX_REDIRECTS = 5
 
 _LOGIN = re.compile(r"^(\w+://)[^/?#]*@")
+# A comment or a bracket. YAML can open with a bracket too, but then a word without quotes follows.
+_STARTS_AS_JSON = re.compile(r"\s*+(?:/[/*]|[\[{][\s\[{]*+(?![A-Za-z'&#$_]))")
 # Files that are joined keep their byte-order marks.
 _SPACE = re.compile(r"[\s\ufeff]*")
 _STRING = r'"(?:[^"\\\n]++|\\.)*+"?'
@@ -108,8 +110,7 @@ def parse(data: bytes) -> Any:
     del data
     if re.match(r"\s*<", text):
         raise Invalid("This is HTML or XML, not JSON or YAML.")
-    # YAML can open with a bracket too, but then with a key or a name that has no quotes.
-    if re.match(r"\s*+(?:/[/*]|[\[{][\s\[{]*+(?![A-Za-z'&#$_]))", text):
+    if _STARTS_AS_JSON.match(text):
         documents = _json(text)
     else:
         from toolcrib.formats.yaml import load_all
@@ -134,7 +135,8 @@ def _most_values(data: bytes) -> int:
 
 
 def _json(text: str, *, relaxed: bool = False) -> list[Any]:
-    decode, documents, end = json.JSONDecoder(strict=False).raw_decode, [], 0
+    decode = json.JSONDecoder(strict=False).raw_decode
+    documents, end = [], 0
     try:
         while (start := _SPACE.match(text, end).end()) < len(text):  # type: ignore[union-attr]
             document, end = decode(text, start)
@@ -146,7 +148,7 @@ def _json(text: str, *, relaxed: bool = False) -> list[Any]:
         if relaxed or len(text) > _MAX_RELAXED_CHARACTERS:
             raise Invalid(f"Not valid JSON: {exc}.") from None
         for pattern in (_COMMENT, _LAST_COMMA):
-            # Blanks keep the lines and columns of errors true.
+            # Strings stay. The rest becomes spaces, so that errors name the right line and column.
             text = pattern.sub(lambda match: match[1] or re.sub(".", " ", match[0]), text)
         return _json(text, relaxed=True)
     return documents

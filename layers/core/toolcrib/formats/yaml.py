@@ -5,6 +5,7 @@ on aliases. So only its parser is used, which is written in C.
 """
 
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -49,79 +50,97 @@ class _Open:
         if self.key == "enum" and text != str(number):
             self.spellings[place] = text
 
+    def add(self, value: Any, event: Any) -> None:
+        """Take a list's next item, or a mapping's next key or value."""
+        if type(self.value) is list:
+            self.value.append(value)
+        elif self.key is None:
+            if isinstance(value, dict | list):
+                raise _fault(event, "a key must be text. Quote values that start with { or [")
+            self.key = str(value)
+        elif self.key == "<<":
+            self.merges += value if type(value) is list else [value]
+            self.key = None
+        else:
+            self.value[self.key] = value
+            self.key = None
+
+    def finish(self, event: Any) -> Any:
+        value = self.value
+        if self.merges:
+            inherited: dict[str, Any] = {}
+            for other in self.merges:
+                if type(other) is not dict:
+                    raise _fault(event, "<< merges only mappings")
+                inherited |= {key: each for key, each in other.items() if key not in inherited}
+            value = inherited | value
+        if self.spellings and value.get("type") in _TEXT_TYPES and type(value["enum"]) is list:
+            value["enum"] = [self.spellings.get(at, each) for at, each in enumerate(value["enum"])]
+        return value
+
 
 def load_all(text: str, max_values: int, max_depth: int) -> list[Any]:
     """Return each document. An alias counts as all that it stands for."""
     max_values = min(max_values, _FREE_VALUES + len(text))
     max_characters = _FREE_CHARACTERS + 4 * len(text)
     text = _BLANK_WITH_TAB.sub("\n", _CONTROLS.sub(" ", text))
-    stack = [top := _Open([])]
+    top = _Open([])
+    stack = [top]
+    # For each anchor: its value, and how many values and characters an alias to it adds.
     anchors: dict[str, tuple[Any, int, int]] = {}
     values = characters = 0
-    event: Any
-    try:
-        for event in yaml.parse(text, Loader=getattr(yaml, "CBaseLoader", yaml.BaseLoader)):
-            kind = type(event)
-            if kind is yaml.ScalarEvent:
-                value = event.value
-                # A key is always text, so the status code 200 is "200".
-                is_key = top.key is None and type(top.value) is dict
-                values, characters = values + (not is_key), characters + len(value)
-                if not is_key and (event.implicit[0] or event.tag in _TYPED):
-                    value = _scalar(value)
-                    if type(value) in (int, float) and type(top.value) is list and len(stack) > 1:
-                        stack[-2].note_spelling(len(top.value), value, event.value)
-                if event.anchor:
-                    anchors[event.anchor] = (value, 1, len(event.value))
-            elif kind is yaml.MappingStartEvent or kind is yaml.SequenceStartEvent:
-                value = {} if kind is yaml.MappingStartEvent else []
-                stack.append(top := _Open(value, event.anchor, values, characters))
+    for event in _events(text):
+        kind = type(event)
+        if kind is yaml.ScalarEvent:
+            value = event.value
+            characters += len(value)
+            # A key is always text, so the status code 200 is "200".
+            is_key = top.key is None and type(top.value) is dict
+            if not is_key:
                 values += 1
-                if len(stack) > max_depth + 1:
-                    raise TooLarge(f"The document is nested more than {max_depth} levels deep.")
-                continue
-            elif kind is yaml.MappingEndEvent or kind is yaml.SequenceEndEvent:
-                done, top = stack.pop(), stack[-1]
-                value = _merged(done, event) if done.merges else done.value
-                if (
-                    done.spellings
-                    and value.get("type") in _TEXT_TYPES
-                    and type(value["enum"]) is list
-                ):
-                    value["enum"] = [done.spellings.get(*each) for each in enumerate(value["enum"])]
-                if done.anchor:
-                    anchors[done.anchor] = (
-                        value,
-                        values - done.values,
-                        characters - done.characters,
-                    )
-            elif kind is yaml.AliasEvent:
-                if event.anchor not in anchors:
-                    raise _fault(event, f"*{event.anchor} has no finished anchor before it")
-                value, more_values, more_characters = anchors[event.anchor]
-                values, characters = values + more_values, characters + more_characters
-            else:
-                continue
-            if values > max_values or characters > max_characters:
-                raise TooLarge(
-                    f"With its aliases written out, the document has over {max_values:,} values "
-                    f"or {max_characters:,} characters."
-                )
-            if type(top.value) is list:
-                top.value.append(value)
-            elif top.key is None:
-                if isinstance(value, dict | list):
-                    raise _fault(event, "a key must be text. Quote values that start with { or [")
-                top.key = str(value)
-            elif top.key == "<<":
-                top.merges += value if type(value) is list else [value]
-                top.key = None
-            else:
-                top.value[top.key], top.key = value, None
+                if event.implicit[0] or event.tag in _TYPED:
+                    value = _scalar(value)
+                if type(value) in (int, float) and type(top.value) is list and len(stack) > 1:
+                    stack[-2].note_spelling(len(top.value), value, event.value)
+            if event.anchor:
+                anchors[event.anchor] = (value, 1, len(event.value))
+        elif kind is yaml.MappingStartEvent or kind is yaml.SequenceStartEvent:
+            value = {} if kind is yaml.MappingStartEvent else []
+            top = _Open(value, event.anchor, values, characters)
+            stack.append(top)
+            values += 1
+            if len(stack) > max_depth + 1:
+                raise TooLarge(f"The document is nested more than {max_depth} levels deep.")
+            continue
+        elif kind is yaml.MappingEndEvent or kind is yaml.SequenceEndEvent:
+            done = stack.pop()
+            top = stack[-1]
+            value = done.finish(event)
+            if done.anchor:
+                anchors[done.anchor] = (value, values - done.values, characters - done.characters)
+        elif kind is yaml.AliasEvent:
+            if event.anchor not in anchors:
+                raise _fault(event, f"*{event.anchor} has no finished anchor before it")
+            value, more_values, more_characters = anchors[event.anchor]
+            values += more_values
+            characters += more_characters
+        else:
+            continue
+        if values > max_values or characters > max_characters:
+            raise TooLarge(
+                f"With its aliases written out, the document has over {max_values:,} values "
+                f"or {max_characters:,} characters."
+            )
+        top.add(value, event)
+    return [document for document in top.value if document is not None]
+
+
+def _events(text: str) -> Iterator[Any]:
+    try:
+        yield from yaml.parse(text, Loader=getattr(yaml, "CBaseLoader", yaml.BaseLoader))
     except yaml.YAMLError as exc:
         cause = " ".join(str(exc).replace('in "<unicode string>", ', "at ").split())
         raise Invalid(f"Not valid YAML: {cause}") from None
-    return [document for document in top.value if document is not None]
 
 
 def _scalar(text: str) -> Any:
@@ -132,17 +151,6 @@ def _scalar(text: str) -> Any:
     if number["decimal"] or number["based"]:
         return int(text, 10 if number["decimal"] else 0)
     return float(text.replace(".", "") if number["special"] else text)
-
-
-def _merged(mapping: _Open, event: Any) -> dict[str, Any]:
-    merged: dict[str, Any] = {}
-    for other in mapping.merges:
-        if type(other) is not dict:
-            raise _fault(event, "<< merges only mappings")
-        for key, value in other.items():
-            merged.setdefault(key, value)
-    merged.update(mapping.value)
-    return merged
 
 
 def _fault(event: Any, cause: str) -> Invalid:

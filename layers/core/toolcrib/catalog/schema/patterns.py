@@ -65,6 +65,8 @@ def _translate(match: re.Match[str]) -> str:
 
 @lru_cache(maxsize=4096)
 def _unrolled(pattern: str) -> int:
+    """Return the pattern's length with each counted repeat, such as `a{3}`, written out."""
+    # The length so far of each open group, and the length of what a repeat would apply to.
     groups, last = [0], 0
     for token in _TOKEN.finditer(pattern):
         if token[0] == "(":

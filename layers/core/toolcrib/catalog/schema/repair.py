@@ -1,17 +1,26 @@
-"""From a schema as its author wrote it to one that Claude's API accepts."""
+"""From a schema as its author wrote it to one that Claude's API accepts.
 
+The repaired schema only guides Claude, and may allow more. The original judges the call.
+"""
+
+import json
 from collections.abc import Mapping
 from typing import Any
 
 from toolcrib.catalog.names import argument_names, spelled
-from toolcrib.catalog.schema.flatten import COMBINATORS, flatten
 from toolcrib.catalog.schema.patterns import is_portable
 from toolcrib.catalog.schema.upgrade import DEFS, upgrade
 from toolcrib.catalog.tool import Json
+from toolcrib.catalog.values import brief, objects_in
 from toolcrib.errors import Invalid
 
+_COMBINATORS = ("$ref", "allOf", "anyOf", "oneOf")
+# Keywords that depend on one another, and so are taken from one part.
+_GROUPS = ({"additionalProperties", "patternProperties"}, {"if", "then", "else"})
+# Each reference is followed wherever it stands, so a few lines can describe millions of parts.
+_MAX_PARTS = 2000
 # These speak of argument names in ways that cannot be rewritten. The original still enforces them.
-_BOUND_TO_NAMES = (*COMBINATORS, "propertyNames", "not", "if", "then", "else", "enum", "const")
+_BOUND_TO_NAMES = (*_COMBINATORS, "propertyNames", "not", "if", "then", "else", "enum", "const")
 
 
 def repair(given: Json) -> tuple[Json, dict[str, str]]:
@@ -22,7 +31,7 @@ def repair(given: Json) -> tuple[Json, dict[str, str]]:
     schema = upgrade(given)
     loosened = _drop_foreign_patterns(schema.nodes)
     try:
-        root = flatten(schema.root)
+        root = _flatten(schema.root)
     except RecursionError:
         raise Invalid("input_schema has too long a chain of references.") from None
     renamed = argument_names(root.get("properties", {}), root.get("required", ()))
@@ -30,10 +39,11 @@ def repair(given: Json) -> tuple[Json, dict[str, str]]:
         return given, {}
     if "$defs" in root:
         _drop_unused_definitions(root)
-    # A name that cannot be read from its repair may be all that tells what the argument means.
-    if lost := [old for old, new in renamed.items() if not old.isascii() or new != spelled(old)]:
+    # Where the new name lost part of the old one, the description gives the old one.
+    garbled = [old for old, new in renamed.items() if not old.isascii() or new != spelled(old)]
+    if garbled:
         properties = root["properties"]
-        root["properties"] = properties | {old: _with_name(properties[old], old) for old in lost}
+        root["properties"] = properties | {old: _with_name(properties[old], old) for old in garbled}
     return rename(root, renamed), {new: old for old, new in renamed.items()}
 
 
@@ -63,8 +73,10 @@ def rename(schema: Any, names: Mapping[str, str]) -> Any:
 
 
 def _with_name(schema: Json | bool, name: str) -> Json | bool:
+    if schema is False:
+        return False
     own = schema if isinstance(schema, dict) else {}
-    return own | _noted(own, f"Its own name is: {name}") if schema is not False else schema
+    return own | _noted(own, f"Its own name is: {name}")
 
 
 def _noted(node: Json, note: str) -> Json:
@@ -94,17 +106,102 @@ def _drop_foreign_patterns(nodes: list[Json]) -> bool:
 def _drop_unused_definitions(root: Json) -> None:
     """Merging leaves definitions that nothing refers to, and Claude would pay to read them."""
     used: set[str] = set()
-    pending = [value for key, value in root.items() if key != "$defs"]
+    pending: list[Any] = [[value for key, value in root.items() if key != "$defs"]]
     while pending:
-        value = pending.pop()
-        if type(value) is list:
-            pending += value
-        elif type(value) is dict:
-            pending += value.values()
-            name = str(value.get("$ref", "")).removeprefix(DEFS)
+        for node in objects_in(pending.pop()):
+            name = str(node.get("$ref", "")).removeprefix(DEFS)
             if name in root["$defs"] and name not in used:
                 used.add(name)
                 pending.append(root["$defs"][name])
     root["$defs"] = {name: child for name, child in root["$defs"].items() if name in used}
     if not used:
         del root["$defs"]
+
+
+def _flatten(root: Json) -> Json:
+    """Merge the combinators at the root, where Claude's API takes only a plain object."""
+    parts = 0
+
+    def merge(node: Any) -> Json | None:
+        """Return None for a schema that accepts no object."""
+        nonlocal parts
+        parts += 1
+        if parts > _MAX_PARTS:
+            raise Invalid(f"input_schema combines more than {_MAX_PARTS} schemas at its root.")
+        if type(node) is bool:
+            return {} if node else None
+        if "object" not in node.get("type", "object"):
+            return None
+        if not any(key in node for key in _COMBINATORS):
+            return dict(node)
+        own = {k: v for k, v in node.items() if k not in (*_COMBINATORS, "discriminator")}
+        needed = [own, *map(merge, node.get("allOf", ()))]
+        if "$ref" in node:
+            needed.append(merge(root["$defs"][node["$ref"].removeprefix(DEFS)]))
+        for key, count in (("anyOf", "at least"), ("oneOf", "exactly")):
+            if key in node:
+                branches = [branch for branch in map(merge, node[key]) if branch is not None]
+                needed.append(_either(branches, count))
+        return None if None in needed else _all([part for part in needed if part is not None])
+
+    flat = merge(root)
+    if flat is None:
+        kind = "allows none"
+        if "object" not in root.get("type", "object"):
+            kind = f"is {brief(root['type'])}"
+        raise Invalid(f"input_schema must describe an object of arguments, but its type {kind}.")
+    return {**flat, "type": "object"} if "type" in flat else {"type": "object", **flat}
+
+
+def _all(parts: list[Json]) -> Json:
+    """Merge parts that must all hold. Where two have a keyword, the first wins."""
+    merged: Json = {}
+    for part in parts:
+        held = {key for group in _GROUPS if not group.isdisjoint(merged) for key in group}
+        merged |= {k: v for k, v in part.items() if k not in merged and k not in held}
+    merged.pop("unevaluatedProperties", None)  # It relied on the parts that are merged away.
+    if properties := _properties(parts, "allOf"):
+        merged["properties"] = properties
+    if required := [name for part in parts for name in part.get("required", ())]:
+        merged["required"] = list(dict.fromkeys(required))
+    if notes := [part["description"] for part in parts if part.get("description")]:
+        merged["description"] = "\n".join(dict.fromkeys(notes))
+    return merged
+
+
+def _either(branches: list[Json], count: str) -> Json | None:
+    """Merge alternatives: offer every property, and require those that all of them require."""
+    if len(branches) < 2:
+        return branches[0] if branches else None
+    shared = set.intersection(*(set(branch.get("required", ())) for branch in branches))
+    merged: Json = {"properties": _properties(branches, "anyOf")}
+    if shared:
+        merged["required"] = [name for name in branches[0]["required"] if name in shared]
+    forms = [_form(branch, shared) for branch in branches]
+    if len(set(forms)) > 1:
+        merged["description"] = f"Give {count} one of: {'; '.join(forms)}."
+    return merged
+
+
+def _form(branch: Json, shared: set[str]) -> str:
+    """Say in words what sets a branch apart."""
+    needs = dict.fromkeys(name for name in branch.get("required", ()) if name not in shared)
+    for name, child in branch.get("properties", {}).items():
+        if type(child) is not dict:
+            continue
+        values = [child["const"]] if "const" in child else child.get("enum", [])
+        if len(values) == 1:
+            needs.pop(name, None)
+            needs[f"{name}={brief(values[0])}"] = None
+    return " and ".join(needs) or "nothing more"
+
+
+def _properties(parts: list[Json], combinator: str) -> Json:
+    variants: dict[str, dict[str, Any]] = {}
+    for part in parts:
+        for name, child in part.get("properties", {}).items():
+            variants.setdefault(name, {})[json.dumps(child, sort_keys=True)] = child
+    return {
+        name: {combinator: list(each.values())} if len(each) > 1 else next(iter(each.values()))
+        for name, each in variants.items()
+    }

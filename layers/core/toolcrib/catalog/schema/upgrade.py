@@ -1,29 +1,77 @@
-"""Check a schema and bring it to draft 2020-12, in one walk."""
+"""Check a schema and bring it to draft 2020-12, in one walk.
+
+Validating against the metaschema takes 2.5 ms for a small tool, too slow for a large import. The
+tables here hold the same rules, and a property test keeps the two in step.
+"""
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
 from graphlib import CycleError, TopologicalSorter
 from typing import Any
 from urllib.parse import unquote, urljoin
 
-from toolcrib.catalog.schema.dialects import modern
-from toolcrib.catalog.schema.keywords import (
-    IDENTIFIERS,
-    NOTES,
-    RULES,
-    SAY_NOTHING,
-    TYPES,
-    checked_types,
-    is_identifier,
-)
+from toolcrib.catalog.schema.dialects import modernize
 from toolcrib.catalog.schema.patterns import check_pattern
 from toolcrib.catalog.tool import Json
-from toolcrib.catalog.values import brief
+from toolcrib.catalog.values import at_pointer, brief
 from toolcrib.errors import Invalid
 
 DEFS = "#/$defs/"
-# Targets that lie inside one another are each copied, which must not multiply without bound.
+# Each reference's target is copied, even one inside another target, so the copies need a limit.
 _MAX_NODES = 200_000
+_DRAFT = "https://json-schema.org/draft/2020-12/schema"
+_TYPES = ("string", "object", "array", "integer", "number", "boolean", "null")
+_ANCHOR = re.compile(r"[A-Za-z_][-A-Za-z0-9._]*")
+
+
+def _is_number(value: Any) -> bool:
+    return type(value) in (int, float)
+
+
+def _is_names(value: Any) -> bool:
+    return type(value) is list and all(type(name) is str for name in value)
+
+
+# What each kind of value must be, and the keywords of that kind.
+_KINDS: dict[str, tuple[Callable[[Any], bool], str]] = {
+    "a schema": (
+        lambda v: True,
+        "items contains additionalProperties propertyNames if then else not unevaluatedItems "
+        "unevaluatedProperties contentSchema",
+    ),
+    "a list of schemas": (lambda v: type(v) is list and bool(v), "allOf anyOf oneOf prefixItems"),
+    "an object of schemas": (
+        lambda v: type(v) is dict,
+        "properties patternProperties dependentSchemas $defs definitions dependencies",
+    ),
+    "a number": (_is_number, "minimum maximum exclusiveMinimum exclusiveMaximum"),
+    "a number above 0": (lambda v: _is_number(v) and v > 0, "multipleOf"),
+    "a whole number from 0": (
+        lambda v: _is_number(v) and v >= 0 and v == int(v),
+        "minLength maxLength minItems maxItems minContains maxContains minProperties maxProperties",
+    ),
+    "true or false": (lambda v: type(v) is bool, "uniqueItems"),
+    "a list": (lambda v: type(v) is list, "enum"),
+    "a list of names": (_is_names, "required"),
+    "an object of lists of names": (
+        lambda v: type(v) is dict and all(map(_is_names, v.values())),
+        "dependentRequired",
+    ),
+    "text": (lambda v: type(v) is str, "pattern $ref"),
+    "a type": (lambda v: True, "type"),
+}
+_RULES = {key: (kind, test) for kind, (test, keys) in _KINDS.items() for key in keys.split()}
+# These are from draft 3 and are dropped. `required: true` has moved to the parent by then.
+_SAY_NOTHING = (("type", "any"), ("required", True), ("required", False))
+# These reject no value, so a malformed one is dropped and nothing is lost.
+_NOTES: dict[str, type] = {
+    **dict.fromkeys(("title", "description", "format", "$comment"), str),
+    **dict.fromkeys(("contentEncoding", "contentMediaType"), str),
+    **dict.fromkeys(("deprecated", "readOnly", "writeOnly"), bool),
+    "examples": list,
+}
+_IDENTIFIERS = ("$id", "$anchor", "$dynamicAnchor", "$recursiveAnchor", "$vocabulary", "$schema")
 
 
 @dataclass(frozen=True)
@@ -50,10 +98,13 @@ class _Walk:
         self._forgiving = forgiving
         self._given = schema
         draft = str(schema.get("$schema"))
+        # Up to draft 7, keywords beside a `$ref` are ignored.
         self._ref_stands_alone = "draft-0" in draft
         self._id_key = "id" if "draft-03" in draft or "draft-04" in draft else "$id"
         self._nodes: list[Json] = []
+        # Each copied node that has a `$ref`, with the base URI against which it is resolved.
         self._refs: list[tuple[Json, str]] = []
+        # The given nodes that have an id or an anchor, by URI.
         self._places: dict[str, Any] = {"": schema}
         self._identified: list[Json] = []
 
@@ -61,10 +112,10 @@ class _Walk:
         root = self._visit(self._given, "input_schema", "")
         was_valid = root == self._given and "definitions" not in root
         defs: Json = {}
-        names: dict[int, str] = {}
+        names: dict[int, str] = {}  # From a given node's `id` to its name in `defs`.
         for key in ("$defs", "definitions"):
-            for name, child in root.get(key, {}).items():
-                name = _free_name(given := name, defs)
+            for given, child in root.get(key, {}).items():
+                name = _free_name(given, defs)
                 defs[name] = child
                 names.setdefault(id(self._given[key][given]), name)
         for node, base in self._refs:  # The list grows as targets are visited.
@@ -76,7 +127,7 @@ class _Walk:
                 was_valid = was_valid and defs[name] == target
             node["$ref"] = DEFS + names[id(target)]
         for node in self._identified:
-            for key in IDENTIFIERS:
+            for key in _IDENTIFIERS:
                 node.pop(key, None)
         root.pop("definitions", None)
         if defs:
@@ -97,16 +148,17 @@ class _Walk:
             raise Invalid(f"{path} must be a schema (an object), not {brief(given)}.")
         if type(given.get(self._id_key)) is str:
             base = self._register(given, given[self._id_key], base)
-        root = path == "input_schema"
+        is_root = path == "input_schema"
+        modern = modernize(given, root=is_root, ref_stands_alone=self._ref_stands_alone)
         node: Json = {}
-        for key, value in modern(given, root=root, ref_stands_alone=self._ref_stands_alone).items():
-            if key in NOTES:
-                if type(value) is not NOTES[key]:
+        for key, value in modern.items():
+            if key in _NOTES:
+                if type(value) is not _NOTES[key]:
                     continue
-            elif key == "type" and value in TYPES:
-                pass
-            elif key in RULES:
-                if value is None or (key, value) in SAY_NOTHING:
+            elif key == "type" and value in _TYPES:
+                pass  # The most common keyword needs no further check.
+            elif key in _RULES:
+                if value is None or (key, value) in _SAY_NOTHING:
                     continue
                 try:
                     value = self._checked(key, value, path, base)
@@ -114,11 +166,11 @@ class _Walk:
                     if self._forgiving:
                         continue
                     raise
-            elif key in IDENTIFIERS:
+            elif key in _IDENTIFIERS:
                 self._identified.append(node)
                 if key in ("$anchor", "$dynamicAnchor"):
                     self._places[f"{base}#{value}"] = given
-                if not is_identifier(key, value):
+                if not _is_identifier(key, value):
                     continue
             node[key] = value
         if "$ref" in node:
@@ -128,8 +180,8 @@ class _Walk:
 
     def _checked(self, key: str, value: Any, path: str, base: str) -> Any:
         if key == "type":
-            return checked_types(value, path)
-        kind, test = RULES[key]
+            return _checked_types(value, path)
+        kind, test = _RULES[key]
         path = f"{path}.{key}"
         if kind == "an object of schemas" and value == []:
             value = {}  # PHP writes an empty object so.
@@ -163,11 +215,8 @@ class _Walk:
         try:
             if fragment and not fragment.startswith("/"):
                 return self._places[f"{address}#{fragment}"], address
-            target = self._places[address]
-            for part in fragment.split("/")[1:]:
-                part = part.replace("~1", "/").replace("~0", "~")
-                target = target[int(part) if type(target) is list and part.isdecimal() else part]
-        except (LookupError, TypeError, ValueError):
+            target = at_pointer(self._places[address], fragment)
+        except LookupError:
             raise Invalid(f"$ref {brief(ref)} points to nothing in the schema.") from None
         if len(self._nodes) > _MAX_NODES:
             raise Invalid(f"input_schema expands to more than {_MAX_NODES:,} subschemas.")
@@ -205,3 +254,19 @@ def _refuse_loops(defs: Json) -> None:
         TopologicalSorter({name: applied(node) for name, node in defs.items()}).prepare()
     except CycleError as exc:
         raise Invalid(f"$ref goes round in a loop: {' -> '.join(exc.args[1][:8])}.") from None
+
+
+def _checked_types(value: Any, path: str) -> Any:
+    given = value if type(value) is list else [value]
+    names = ["null" if name is None else str(name).lower() for name in given]
+    if not names or not set(names) <= set(_TYPES):
+        raise Invalid(f"{path}.type is {brief(value)}, and must be one of {', '.join(_TYPES)}.")
+    return list(dict.fromkeys(names)) if type(value) is list else names[0]
+
+
+def _is_identifier(key: str, value: Any) -> bool:
+    if type(value) is not str or key == "$vocabulary":
+        return False
+    if key == "$schema":
+        return value.removesuffix("#") == _DRAFT
+    return "#" not in value[:-1] if key == "$id" else _ANCHOR.fullmatch(value) is not None

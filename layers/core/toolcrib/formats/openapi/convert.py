@@ -11,23 +11,36 @@ from toolcrib.catalog.target import PLACEHOLDER, Auth
 from toolcrib.catalog.tool import Json
 from toolcrib.errors import Invalid
 from toolcrib.formats.openapi.arguments import Arguments
+from toolcrib.formats.openapi.document import (
+    MAX_DESCRIPTION_CHARS,
+    Document,
+    checked_base,
+    find_server,
+    is_reference,
+    listed,
+    mapping,
+    plain,
+    shorten,
+)
 from toolcrib.formats.openapi.operations import (
     FAULTS,
-    Operation,
+    ApiOperation,
     given_name,
     path_name,
     read_operations,
 )
-from toolcrib.formats.openapi.prose import MAX_DESCRIPTION_CHARS, plain, shorten
-from toolcrib.formats.openapi.references import References, is_reference, listed, mapping
-from toolcrib.formats.openapi.servers import NO_SERVER, checked_base, find_server
 from toolcrib.formats.policy import is_action, name_acts
 from toolcrib.formats.refusal import Refusal
 from toolcrib.targets.http.encoding import is_json
 
+_NO_SERVER = (
+    "The document names no server that can be used. Give the API's address with --base-url, "
+    "with the path that comes before each operation's own."
+)
+
 
 def convert(
-    document: Json,
+    content: Json,
     location: str | None,
     base_url: str | None = None,
     *,
@@ -38,29 +51,27 @@ def convert(
 
     `location` is the document's path or URL. Operations that `selects` leaves out are skipped.
     """
-    version = str(document.get("openapi") or document.get("swagger"))
-    if version.partition(".")[0] != ("3" if "openapi" in document else "2"):
-        raise Invalid(f"Version {version} is not supported, only OpenAPI 3 and Swagger 2.")
-    references = References(document, location)
-    found = list(read_operations(document, references))
-    operations = [each for each in found if isinstance(each, Operation)]
+    document = Document(content, location)
+    found = list(read_operations(document))
+    operations = [each for each in found if isinstance(each, ApiOperation)]
     results: list[Json | Refusal] = [each for each in found if isinstance(each, Refusal)]
 
     base = checked_base(base_url) if base_url else None
-    servers = [base or find_server(document, location, op.spec, op.item) for op in operations]
+    servers = [base or find_server(document, op.spec, op.item) for op in operations]
     if operations and not any(servers):
-        raise Invalid(NO_SERVER)
+        raise Invalid(_NO_SERVER)
     origins = Counter(_origin(server) for server in servers if server)
+    # Credentials go to one origin only: the one that serves the most operations.
     home = max(origins, key=origins.__getitem__, default="")
 
-    arguments = Arguments(document, references, operations, auth)
+    arguments = Arguments(document, operations, auth)
     for operation, name, server in zip(operations, _names(operations), servers, strict=True):
         raw = {"name": name, "read_only": _only_reads(operation), "tags": operation.tags}
         if not selects(raw):
             continue
         try:
             if not server:
-                raise Invalid(NO_SERVER)
+                raise Invalid(_NO_SERVER)
             if auth and _origin(server) != home:
                 raise Invalid(
                     f"It is served from {_origin(server)}, and the credentials are for {home}. "
@@ -71,7 +82,7 @@ def convert(
             results.append(Refusal(name=name, reason=str(exc)))
             continue
         target |= {"type": "http", "method": operation.method, "url": server + target["url"]}
-        if accept := _json_reply(document, references, operation):
+        if accept := _json_reply(document, operation):
             target["headers"] = {"Accept": accept}
         results.append(
             {
@@ -89,20 +100,21 @@ def _origin(url: str) -> str:
     return "://".join(urlsplit(url)[:2]).lower()
 
 
-def _names(operations: list[Operation]) -> list[str]:
+def _names(operations: list[ApiOperation]) -> list[str]:
     """All that share a name are renamed, so that no name depends on the document's order."""
     names = [given_name(each.method, each.path, each.spec) for each in operations]
-    for last in (False, True):
-        counts = Counter(names)
-        for at, (name, each) in enumerate(zip(names, operations, strict=True)):
-            if counts[name] > 1 and last:
-                names[at] += "_" + hashlib.sha256(ascii(each.key).encode()).hexdigest()[:6]
-            elif counts[name] > 1 and each.spec.get("operationId"):
-                names[at] += "_" + path_name(each.method, each.path)
+    counts = Counter(names)
+    for at, each in enumerate(operations):
+        if counts[names[at]] > 1 and each.spec.get("operationId"):
+            names[at] += "_" + path_name(each.method, each.path)
+    counts = Counter(names)
+    for at, each in enumerate(operations):
+        if counts[names[at]] > 1:
+            names[at] += "_" + hashlib.sha256(ascii(each.key).encode()).hexdigest()[:6]
     return names
 
 
-def _description(operation: Operation) -> str:
+def _description(operation: ApiOperation) -> str:
     summary, text = (plain(operation.spec.get(key)) for key in ("summary", "description"))
     parts = [text] if text.startswith(summary.rstrip(".")) else [summary, text]
     shared = plain(operation.item.get("summary") or operation.item.get("description"))
@@ -111,12 +123,12 @@ def _description(operation: Operation) -> str:
     return shorten(lead + text.strip(), MAX_DESCRIPTION_CHARS)
 
 
-def _only_reads(operation: Operation) -> bool:
+def _only_reads(operation: ApiOperation) -> bool:
     if operation.method not in ("GET", "HEAD"):
         return False
     path, _, query = operation.path.partition("?")
     name = given_name(operation.method, path, operation.spec)
-    # A name that is only the method and the path says no more than the path. FastAPI's ends so.
+    # A generated name's "get" is no sign of reading. FastAPI's end in the path and the method.
     if _letters(name) in (_letters(path_name("get", path)), _letters(f"get{path}")):
         name = PLACEHOLDER.sub("", path)
     elif _letters(name).endswith(_letters(f"{path}get")):
@@ -134,14 +146,14 @@ def _letters(text: str) -> str:
     return "".join(filter(str.isalnum, text)).lower()
 
 
-def _json_reply(document: Json, references: References, operation: Operation) -> str | None:
+def _json_reply(document: Document, operation: ApiOperation) -> str | None:
     """Return the JSON type that the operation answers in. Some send XML unless asked for it."""
-    offered = [*listed(operation.spec.get("produces") or document.get("produces"))]
+    offered = [*listed(operation.spec.get("produces") or document.content.get("produces"))]
     for status, reply in mapping(operation.spec.get("responses")).items():
-        # It is not worth reading another file for.
+        # A reply's type is not worth reading another file for.
         local = not is_reference(reply) or reply["$ref"].startswith("#")
         if str(status).startswith("2") and local:
             with suppress(*FAULTS):
-                offered += mapping(references.follow(reply).get("content"))
+                offered += mapping(document.follow(reply).get("content"))
     types = [each for each in map(str, offered) if is_json(each) and "*" not in each]
     return next((each for each in types if each.isascii() and each.isprintable()), None)
