@@ -160,6 +160,12 @@ def test_unquoted_members_of_a_string_enum_are_strings():
     assert tool_for(unquoted) == tool_for(quoted)
 
 
+def test_a_nullable_array_with_an_enum_accepts_null():
+    tool = tool_for(fields(a={"type": "array", "enum": [[1]], "nullable": True}))
+
+    assert [accepts(tool, {"a": value}) for value in (None, [1], [2])] == [True, True, False]
+
+
 def test_a_huge_argument_does_not_flatten_a_small_one():
     bomb = levels(30, lambda below: fields(**dict.fromkeys("abcdefghi", below)))
     deep = fields(a=fields(b=fields(c=fields(d=fields(e=STRING)))))
