@@ -45,7 +45,7 @@ class Client:
     def search(self, query: str, mode: Mode = "hybrid", limit: int = 5) -> list[search.Hit]:
         request = _checked(search.SearchRequest, query=query, mode=mode, limit=limit)
         reply = search.search_all(self.connection.send, request)
-        if reply.note and "Searched by words alone" in reply.note:
+        if reply.words_only and reply.note:
             warnings.warn(reply.note, stacklevel=2)
         return reply.tools
 
