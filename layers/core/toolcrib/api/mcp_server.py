@@ -131,10 +131,8 @@ def _outcome(run: Run) -> types.CallToolResult:
     reply = direct_call.reply_of(run)
     if run.result or run.ended:
         return _result(reply.content, reply.is_error)
-    how = (
-        f'To see what has become of it, use {CALL_TOOL} with the name "{run.id}" and no arguments.'
-    )
-    return _result(f"{reply.content} {how}", is_error=True)
+    how = f'use {CALL_TOOL} with the name "{run.id}" and no arguments'
+    return _result(f"{reply.content} To see what has become of it, {how}.", is_error=True)
 
 
 def _result(content: str | list[Json], is_error: bool = False) -> types.CallToolResult:

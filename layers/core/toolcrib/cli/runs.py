@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
+import toolcrib
 from toolcrib.cli.common import (
     AsJson,
     note,
@@ -24,7 +25,6 @@ from toolcrib.cli.common import (
 )
 
 if TYPE_CHECKING:
-    from toolcrib.client import Client
     from toolcrib.runs.events import Event
     from toolcrib.runs.models import Pending, Run
 
@@ -52,7 +52,7 @@ def ask(
 
     Exits with 1 if the run fails, and with 3 if it waits and there is no terminal to ask at.
     """
-    with _client() as client:
+    with toolcrib.Client() as client:
         run = client.start(
             message, thread_id=thread, instructions=instructions, on_approval=on_approval
         )
@@ -76,7 +76,7 @@ def call(
         parsed = json.loads(arguments)
     except ValueError as exc:
         raise typer.BadParameter(f"the arguments are not JSON: {exc}") from exc
-    with _client() as client:
+    with toolcrib.Client() as client:
         reply = client.call(name, parsed, approve=_approver())
         run = client.run(reply.run_id) if reply.run_id and reply.is_error else None
     print_reply(reply, text_of(reply.content), as_json)
@@ -107,7 +107,7 @@ def list_runs(
 @runs.command()
 def show(run_id: str, as_json: AsJson = False) -> None:
     """Show a run's steps so far, and how it stands."""
-    with _client() as client:
+    with toolcrib.Client() as client:
         for event in client.events(run_id):
             _show_event(event)
         _report(client.run(run_id), as_json)
@@ -122,7 +122,7 @@ def approve(
     as_json: AsJson = False,
 ) -> None:
     """Approve or decline a pending call, and wait for what follows."""
-    with _client() as client:
+    with toolcrib.Client() as client:
         _report(client.approve(run_id, call_id, not decline, reason=reason), as_json)
 
 
@@ -135,7 +135,7 @@ def result(
     as_json: AsJson = False,
 ) -> None:
     """Give the result of a tool that the caller runs, and wait for what follows."""
-    with _client() as client:
+    with toolcrib.Client() as client:
         _report(client.give_result(run_id, call_id, content, is_error=error), as_json)
 
 
@@ -164,12 +164,6 @@ def delete(thread_id: str, owner: Owner = None, as_json: AsJson = False) -> None
     from toolcrib.operations.threads import delete_thread
 
     print_reply(send(delete_thread, thread_id, owner), f"Deleted the thread {thread_id}.", as_json)
-
-
-def _client() -> Client:
-    from toolcrib.client import Client
-
-    return Client()
 
 
 def _time(at: float) -> str:

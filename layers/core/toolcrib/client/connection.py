@@ -91,6 +91,7 @@ class Remote(Connection):
     def send(self, operation: Operation[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R:
         import httpx2
 
+        # The two Nones stand for `app` and `caller`, which the server supplies.
         bound = _signature(operation.function).bind(None, None, *args, **kwargs)
         values = {name: value for name, value in bound.arguments.items() if value is not None}
         path, headers = operation.path, {"Content-Type": "application/json"}

@@ -1,7 +1,4 @@
-"""Confirm with Claude's real API what toolcrib relies on and no document promises.
-
-The checks are real runs, on a scratch catalog whose tools are answered from here.
-"""
+"""What `toolcrib doctor` checks."""
 
 import threading
 from collections.abc import Iterator
@@ -12,18 +9,23 @@ from toolcrib.access.caller import LOCAL
 from toolcrib.bootstrap import LocalApp
 from toolcrib.catalog.tool import Json
 from toolcrib.claude import stream
+from toolcrib.cli.common import connection
 from toolcrib.client import Client
-from toolcrib.client.connection import Local
-from toolcrib.operations.checks import Check
+from toolcrib.client.connection import Connection, Local
+from toolcrib.errors import Forbidden, ToolcribError, Unavailable
+from toolcrib.operations.checks import Check, run_checks
+from toolcrib.operations.keys import whoami
+from toolcrib.operations.sources import SyncRequest, list_sources, sync_source
 from toolcrib.operations.tools import Definitions, put_tools
 from toolcrib.runs.conversation import request_for
 from toolcrib.runs.models import Run
-from toolcrib.settings import read_settings
+from toolcrib.settings import read_settings, unknown_variables
+from toolcrib.sources.source import Source
 
-# Past the size below which the current models cache nothing.
+# This makes the live checks' prompt long enough for the current models to cache.
 _PADDING = "This is a check of the API. Do as the user says, and answer in a few words. " * 60
 
-# Each of these goes to Claude unrepaired.
+# toolcrib sends each of this schema's unusual features to Claude as it is.
 _UNUSUAL: Json = {
     "type": "object",
     "x-vendor": True,
@@ -45,7 +47,53 @@ _TOOLS = [
 ]
 
 
-def live_checks() -> Iterator[Check]:
+def all_checks(live: bool) -> Iterator[Check]:
+    for variable, meant in unknown_variables().items():
+        detail = f"{variable} is not a setting." + (f" Did you mean {meant}?" if meant else "")
+        yield Check(name="settings", status="warning", detail=detail)
+    try:
+        settings = read_settings()
+        with connection() as service:
+            me = service.send(whoami)
+            detail = f"Using {settings.url or settings.home} as {me.name} ({me.role})."
+            yield Check(name="settings", status="ok", detail=detail)
+            if me.role == "admin":
+                yield from service.send(run_checks).checks
+                listed = service.read_all(list_sources)
+                yield from (_source(service, source) for source in listed.sources)
+            else:
+                detail = "It was not checked, because that takes an admin's key."
+                yield Check(name="server", status="warning", detail=detail)
+    except (ToolcribError, OSError) as exc:
+        yield Check(name="settings", status="failed", detail=str(exc))
+        return
+    if live:
+        yield from _live_checks()
+
+
+def _source(service: Connection, source: Source) -> Check:
+    name, tools = f"source {source.name}", f"{source.tool_count:,} tools"
+    if not (source.location or source.server):
+        return Check(name=name, status="ok", detail=f"{tools}, uploaded. Import again to update.")
+    try:
+        report = service.send(sync_source, source.name, SyncRequest(dry_run=True))
+    except Forbidden:
+        detail = f"{tools}, not checked. Run this on the server, with TOOLCRIB_URL unset."
+        return Check(name=name, status="warning", detail=detail)
+    except ToolcribError as exc:
+        fix = " If it has moved, import it again." if isinstance(exc, Unavailable) else ""
+        return Check(name=name, status="failed", detail=f"{str(exc).rstrip('.')}.{fix}")
+    if differing := len(report.added) + len(report.changed) + len(report.removed):
+        detail = f"{differing:,} tools have changed. Run `toolcrib sources sync {source.name}`."
+        return Check(name=name, status="warning", detail=detail)
+    return Check(name=name, status="ok", detail=f"{tools}, as the source lists them now.")
+
+
+def _live_checks() -> Iterator[Check]:
+    """Confirm with Claude's real API what toolcrib relies on and no document promises.
+
+    The checks are real runs, on a scratch catalog whose tools are answered from here.
+    """
     with TemporaryDirectory() as home:
         with closing(_client(home, prefetch=False)) as client:
             client.connection.send(put_tools, Definitions(tools=_TOOLS))
@@ -80,11 +128,10 @@ def _ask(client: Client, message: str, thread_id: str) -> Run:
 
 def _problem(client: Client, run: Run, expected: str) -> str | None:
     events = {event.type: event for event in client.events(run.id)}
-    if run.error or "segment" in events:
-        return (
-            run.error
-            or f"The thread had to start afresh. {events.get('retry', events['segment']).text}"
-        )
+    if run.error:
+        return run.error
+    if "segment" in events:
+        return f"The thread had to start afresh. {events.get('retry', events['segment']).text}"
     if not {expected, "call"} <= events.keys():
         return "The run did not search and call as asked, so this shows nothing. Try again."
     return None
