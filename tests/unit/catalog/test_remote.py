@@ -36,7 +36,7 @@ def test_an_uploaded_file_is_never_read_by_the_server(crib, file):
 
 def test_a_sync_of_all_sources_passes_over_commands(server, crib):
     command = Source(name="time", server={"type": "stdio", "command": "never-run"})
-    server.app.sources.registry.change("time", lambda _: command)
+    server.app.sources.update("time", lambda _: command)
 
     assert "TOOLCRIB_URL unset" in crib("sources", "sync", text=True)
 

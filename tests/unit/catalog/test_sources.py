@@ -1,25 +1,55 @@
 import json
 import subprocess
 import sys
+from dataclasses import replace
 
 import pytest
 
 from tests.unit.catalog.samples import api, by_name, tool
 from toolcrib import alarms
 from toolcrib.access.caller import LOCAL, Caller
-from toolcrib.client import batches, importing
+from toolcrib.bootstrap import App
+from toolcrib.client import importing
 from toolcrib.client.connection import Local
 from toolcrib.errors import Conflict, Forbidden, Invalid, Unavailable
 from toolcrib.operations import sources as ops
 from toolcrib.operations.search import SearchRequest, search
 from toolcrib.operations.tools import Definition, Definitions, put_tool, put_tools
 from toolcrib.ports import Task
-from toolcrib.sources import batch, fence
-from toolcrib.sources.plan import Plan
+from toolcrib.sources import plan
 from toolcrib.sources.source import SourceSettings, check_name, name_from
 
 ADMIN = Caller(name="ops", role="admin")
 COMMAND = {"type": "stdio", "command": sys.executable, "args": ["-m", "mcp_server_time"]}
+
+
+class Interrupted:
+    """A store that calls a function before or after the first write that `matches`."""
+
+    def __init__(self, store, matches, before=lambda: None, after=lambda: None):
+        self.store, self.matches, self.before, self.after = store, matches, before, after
+        self.has_fired = False
+
+    def __getattr__(self, name):
+        return getattr(self.store, name)
+
+    def write(self, writes):
+        if self.has_fired or not any(map(self.matches, writes)):
+            return self.store.write(writes)
+        self.has_fired = True
+        self.before()
+        self.store.write(writes)
+        self.after()
+
+
+def counts_tools(number):
+    """Match the write that ends a batch, after which the source has this many tools."""
+    return lambda w: w.partition == "sources" and json.loads(w.value)["tool_count"] == number
+
+
+def import_through(store, app, path):
+    other = App(app.settings, replace(app.backend, store=store))
+    return importing.Import(Local(other), "s", {}, False, False).run(str(path))
 
 
 def names(crib):
@@ -58,64 +88,72 @@ def test_a_refused_definition_keeps_its_older_version(crib, file, broken):
     assert names(crib) == ["s__a", "s__b"]
 
 
-def test_an_import_that_breaks_off_removes_nothing(crib, file, monkeypatch):
+def test_an_import_that_breaks_off_removes_nothing(app, crib, file):
     crib("import", file([tool("old")]), "--source", "s")
 
-    def first_only(*args):
-        yield next(batches.batches(*args))
+    def fail():
         raise Unavailable("The connection broke.")
 
-    monkeypatch.setattr(importing, "with_progress", first_only)
+    store = Interrupted(app.backend.store, counts_tools(2), after=fail)
     with pytest.raises(Unavailable):
-        crib("import", file([tool("new")]), "--source", "s")
+        import_through(store, app, file([tool("new")]))
     assert names(crib) == ["s__new", "s__old"]
     assert crib("sources", "show", "s")["tool_count"] == 2
 
 
 @pytest.mark.parametrize("batches_before", [1, 2])
 def test_of_two_imports_at_once_the_later_stands(app, crib, file, monkeypatch, batches_before):
-    def overtaken(tools, most):
-        monkeypatch.setattr(importing, "with_progress", batches.with_progress)
-        yield from ([each] for each in tools[:batches_before])
-        later = importing.Import(Local(app), "s", {}, False, False)
-        later.run(str(file([tool("c")], "later.json")))
-        yield from ([each] for each in tools[batches_before:])
+    def later():
+        crib("import", file([tool("c")], "later.json"), "--source", "s")
 
-    monkeypatch.setattr(importing, "with_progress", overtaken)
+    monkeypatch.setattr(importing, "BATCH_TOOLS", 1)
+    store = Interrupted(app.backend.store, counts_tools(batches_before), after=later)
     with pytest.raises(Conflict, match="Another import"):
-        crib("import", file([tool("a"), tool("b")]), "--source", "s")
+        import_through(store, app, file([tool("a"), tool("b")]))
 
     assert names(crib) == ["s__c"]
     assert crib("sources", "show", "s")["tool_count"] == 1
 
 
-def test_an_import_that_is_overtaken_as_it_writes_leaves_nothing(app, crib, file, monkeypatch):
-    apply = Plan.apply
+def test_an_import_that_is_overtaken_as_it_writes_leaves_nothing(app, crib, file):
+    def later():
+        crib("import", file([tool("b")], "b.json"), "--source", "s")
 
-    def overtaken(plan, catalog):
-        monkeypatch.setattr(Plan, "apply", apply)
-        importing.Import(Local(app), "s", {}, False, False).run(str(file([tool("b")], "b.json")))
-        apply(plan, catalog)
-
-    monkeypatch.setattr(Plan, "apply", overtaken)
+    store = Interrupted(app.backend.store, lambda write: write.key == "s__a", before=later)
     with pytest.raises(Conflict, match="Another import"):
-        crib("import", file([tool("a")]), "--source", "s")
+        import_through(store, app, file([tool("a")]))
 
     assert names(crib) == ["s__b"]
 
 
-def test_a_sync_during_an_import_reads_the_new_document(app, crib, file, monkeypatch):
+def test_a_sync_during_an_import_reads_the_new_document(app, crib, file):
     crib("import", file([tool("old")], "old.json"), "--source", "s")
-    begin = fence.begin
-    monkeypatch.setattr(fence, "begin", lambda *args: (begin(*args), app.imports.sync(LOCAL, "s")))
+    store = Interrupted(
+        app.backend.store,
+        lambda write: write.partition == "imports",
+        after=lambda: crib("sources", "sync", "s"),
+    )
 
-    assert crib("import", file([tool("new")]), "--source", "s")["added"] == []
+    assert import_through(store, app, file([tool("new")])).added == []
     assert names(crib) == ["s__new"]
+
+
+def test_an_override_made_while_an_import_writes_is_kept(app, crib, file):
+    crib("import", file([tool("a")]), "--source", "s")
+    store = Interrupted(
+        app.backend.store,
+        lambda write: write.key == "s__a",
+        before=lambda: crib("tools", "set", "s__a", "--disabled"),
+    )
+    import_through(store, app, file([tool("a", description="New.")]))
+
+    shown = crib("tools", "show", "s__a")
+    assert (shown["description"], shown["enabled"]) == ("New.", False)
 
 
 @pytest.mark.parametrize("most", [1, 2, 3])
 def test_a_large_source_is_pruned_in_ranges(crib, file, monkeypatch, most):
-    monkeypatch.setattr(batches, "PRUNE_NAMES", most)
+    monkeypatch.setattr(importing, "PRUNE_NAMES", most)
     kept = [tool(name) for name in ("a.b", "a_b", "m", "m-", "é")]
     crib("import", file([*kept, *map(tool, ["-", "a", "a_c", "m0", "zz"])]), "--source", "s")
     crib("import", file([tool("x")], "other.json"), "--source", "s2")
@@ -159,13 +197,13 @@ def test_an_unchanged_definition_is_not_admitted_again_until_the_rules_change(
 ):
     path = file([tool("a.b", read_only=True), tool("c")])
     first = crib("import", path, "--source", "s")
-    admit, admitted = batch.admit, []
-    monkeypatch.setattr(batch, "admit", lambda *args: admitted.append(args) or admit(*args))
+    admit, admitted = plan.admit, []
+    monkeypatch.setattr(plan, "admit", lambda *args: admitted.append(args) or admit(*args))
 
     assert crib("sources", "sync") == first | {"added": []}
     assert crib("import", path, "--source", "s") == first | {"added": []}
     assert not admitted
-    monkeypatch.setattr(batch, "RULES_VERSION", 0)
+    monkeypatch.setattr(plan, "RULES_VERSION", 0)
     assert not crib("sources", "sync")["changed"] and len(admitted) == 2
 
 

@@ -1,25 +1,30 @@
 """The catalog is the one source of truth about tools. Its log lets every index follow it."""
 
-import json
 import random
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import TypeVar
 
 from toolcrib.access.caller import Caller
 from toolcrib.catalog.names import is_tool_name
 from toolcrib.catalog.tool import Tool
 from toolcrib.errors import Conflict, NotFound
-from toolcrib.ports import ABSENT, MAX_WRITES, Delete, Item, Put, Store, Write
+from toolcrib.ports import ABSENT, MAX_WRITES, Delete, Put, Store, Write
+from toolcrib.tables import Row, Table
+
+T = TypeVar("T")
 
 # Partitions that start with "catalog/" have a table of their own on AWS, with a stream.
 _TOOLS = "catalog/tools"
 _LOG = "catalog/log"
-# The names of the tools that have an `entry`.
+# Its keys are the names of the tools that have an `entry`, and its rows hold no values.
 _ENTRIES = "entries"
 # Every run reads the revision several times, which is more than one DynamoDB partition can serve.
 # So each write saves copies of it in partitions of their own, and a reader takes any one of them.
 _REVISION_COPIES = [f"catalog/revision/{number}" for number in range(6)]
 _MAX_CACHED_TOOLS = 2000
+# The tool, its row among the entries, and the write beside it.
+_MAX_WRITES_FOR_A_NAME = 3
 
 
 @dataclass(frozen=True)
@@ -31,24 +36,22 @@ class Change:
 
 
 def scan_names(
-    store: Store, partition: str, after: str = "", prefix: str = "", before: str = "~"
-) -> Iterator[Item]:
-    """Yield the items of a partition whose keys are names, a page at a time."""
-    # "~" sorts after a name's characters.
-    after, before = max(after, prefix), min(before, f"{prefix}~")
-    while after < before and (page := store.scan(partition, after=after, before=before, limit=500)):
-        yield from page
-        after = page[-1].key
+    table: Table[T], after: str = "", prefix: str = "", through: str | None = None
+) -> Iterator[Row[T]]:
+    """Yield the rows of a table whose keys are tools' names, within a prefix and a range."""
+    # "!" sorts before every character of a name, and "~" after.
+    start = max(after, prefix)
+    end = min(f"{through}!" if through else "~", f"{prefix}~")
+    return table.scan(start, end) if start < end else iter(())
 
 
 class Catalog:
     def __init__(self, store: Store, on_change: Callable[[], None]) -> None:
         self._store = store
+        self._tools = Table(store, _TOOLS, Tool)
+        self._log = Table(store, _LOG, list[str])
         self._on_change = on_change
         self._cached: tuple[int, dict[str, Tool | None]] = (0, {})
-
-    def through(self, store: Store) -> "Catalog":
-        return Catalog(store, self._on_change)
 
     def get(self, name: str, caller: Caller) -> Tool:
         if is_tool_name(name) and caller.may_use(name) and (found := self.current([name])):
@@ -67,19 +70,17 @@ class Catalog:
         return {name: tool for name in names if (tool := tools[name])}
 
     def get_many(self, names: Collection[str]) -> dict[str, Tool]:
-        items = self._store.get_many(_TOOLS, names)
-        return {name: Tool.model_validate_json(item.value) for name, item in items.items()}
+        return {name: row.value for name, row in self._tools.rows(names).items()}
 
     def scan(self, after: str = "", prefix: str = "") -> Iterator[Tool]:
         """Yield the tools in the order of their names."""
-        for item in scan_names(self._store, _TOOLS, after, prefix):
-            yield Tool.model_validate_json(item.value)
+        return (row.value for row in scan_names(self._tools, after, prefix))
 
     def changes(self, after: int, limit: int | None = None) -> list[Change]:
         if self.revision() == after:
             return []
-        items = self._store.scan(_LOG, after=f"{after:012d}", limit=limit)
-        return [Change(int(item.key), json.loads(item.value)) for item in items]
+        rows = self._log.scan(after=f"{after:012d}", limit=limit)
+        return [Change(int(row.key), row.value) for row in rows]
 
     def revision(self) -> int:
         copy = self._store.get(random.choice(_REVISION_COPIES), "latest")
@@ -96,32 +97,38 @@ class Catalog:
     def delete(self, names: Collection[str]) -> None:
         self.write(dict.fromkeys(names))
 
-    def write(self, tools: Mapping[str, Tool | None], beside: Mapping[str, Write] = {}) -> None:
-        """Store tools, and delete those that are None.
+    def write(
+        self,
+        tools: Mapping[str, Tool | None],
+        beside: Mapping[str, Write] = {},
+        conditions: Sequence[Write] = (),
+    ) -> None:
+        """Store tools, and delete those that are None, in as many transactions as that takes.
 
-        A write in `beside` shares a transaction with the tool of its name, and may raise Conflict.
+        A write in `beside` shares a transaction with the tool of its name, and `conditions` join
+        every transaction. Either may raise Conflict.
         """
         entries = {item.key for item in self._store.scan(_ENTRIES)} if tools else set()
+        # Each transaction also holds one entry of the log, and the copies of the revision.
+        room = MAX_WRITES - len(conditions) - 1 - len(_REVISION_COPIES)
         names: list[str] = []
         writes: list[Write] = []
         for name in {**tools, **beside}:
-            # A name takes up to three writes, and the log and an import's fence one each.
-            if len(writes) + 5 + len(_REVISION_COPIES) > MAX_WRITES:
-                self._commit(names, writes)
+            if len(writes) + _MAX_WRITES_FOR_A_NAME > room:
+                self._commit(names, [*writes, *conditions])
                 names, writes = [], []
             if name in beside:
                 writes.append(beside[name])
             if name in tools:
                 names.append(name)
                 tool = tools[name]
-                value = tool and tool.model_dump_json().encode()
-                writes.append(Put(_TOOLS, name, value) if value else Delete(_TOOLS, name))
+                writes.append(self._tools.put(name, tool) if tool else self._tools.delete(name))
                 if tool and tool.entry:
                     writes.append(Put(_ENTRIES, name, b""))
                 elif name in entries:
                     writes.append(Delete(_ENTRIES, name))
         if writes:
-            self._commit(names, writes)
+            self._commit(names, [*writes, *conditions])
         if tools:
             self._on_change()
 
@@ -131,7 +138,7 @@ class Catalog:
             return
         while True:
             revision = self._logged_revision() + 1
-            entry = Put(_LOG, f"{revision:012d}", json.dumps(names).encode(), ABSENT)
+            entry = self._log.put(f"{revision:012d}", names, ABSENT)
             copies = [Put(copy, "latest", b"%d" % revision) for copy in _REVISION_COPIES]
             try:
                 self._store.write([*writes, entry, *copies])

@@ -8,8 +8,8 @@ import typer
 
 from toolcrib.cli import source_options as options
 from toolcrib.cli import sources
-from toolcrib.cli.common import AsJson, connection, note, print_json, print_table, say
-from toolcrib.cli.import_report import count, finish
+from toolcrib.cli.common import AsJson, connection, note, print_json, print_reply, print_table
+from toolcrib.cli.sources import count, finish
 
 commands = typer.Typer()
 tools = typer.Typer(help="List, show, change and remove tools.", invoke_without_command=True)
@@ -64,11 +64,11 @@ def export(
 ) -> None:
     """Write the tools, sources and settings to a file that `import` restores."""
     from toolcrib.formats.documents import fits
-    from toolcrib.operations.sources import export_tools, get_source
-    from toolcrib.sources.exports import Export
+    from toolcrib.operations.sources import export_tools, get_source, list_sources
+    from toolcrib.sources.export import Export
 
     with connection() as c:
-        found = [c.send(get_source, source)] if source else sources.all_sources(c)
+        found = [c.send(get_source, source)] if source else c.read_all(list_sources).sources
         records = c.read_all(export_tools, source=source).tools
     data = Export(sources=found, tools=records).as_file()
     if file is None:
@@ -119,11 +119,8 @@ def show(name: str, as_json: AsJson = False) -> None:
 
     with connection() as c:
         tool = c.send(get_tool, name)
-    if as_json:
-        print_json(tool)
-    else:
-        fields = {k: v for k, v in tool.model_dump(mode="json").items() if v not in (None, [])}
-        say(json.dumps(fields, indent=2, ensure_ascii=False))
+    fields = {k: v for k, v in tool.model_dump(mode="json").items() if v not in (None, [])}
+    print_reply(tool, json.dumps(fields, indent=2, ensure_ascii=False), as_json)
 
 
 @tools.command("set")
@@ -158,7 +155,7 @@ def set_(
             stated[key] = context.params[key]
     with connection() as c:
         tool = c.send(set_tool, name, ToolSettings(**stated))
-    print_json(tool) if as_json else say(f"Changed {name}: {', '.join(stated) or 'nothing'}.")
+    print_reply(tool, f"Changed {name}: {', '.join(stated) or 'nothing'}.", as_json)
 
 
 @tools.command()
@@ -168,4 +165,4 @@ def remove(name: str, as_json: AsJson = False) -> None:
 
     with connection() as c:
         tool = c.send(delete_tool, name)
-    print_json(tool) if as_json else say(f"Removed {name}.")
+    print_reply(tool, f"Removed {name}.", as_json)

@@ -49,10 +49,15 @@ def settings_in(options: dict[str, Any]) -> dict[str, Any]:
     for key, value in options.items():
         if key not in SourceSettings.model_fields or key in ("auth", "location"):
             continue
+        if value in (None, (), []):
+            continue
+        # An empty value clears a filter, the base URL or the schedule.
         if isinstance(value, list | tuple):
-            stated |= {key: [item for item in value if item]} if value else {}
-        elif value is not None:
-            stated[key] = (value or None) if key in ("base_url", "sync_minutes") else value
+            stated[key] = [item for item in value if item]
+        elif key in ("base_url", "sync_minutes"):
+            stated[key] = value or None
+        else:
+            stated[key] = value
     return stated | _auth_in(options)
 
 

@@ -1,18 +1,31 @@
-"""`toolcrib sources`."""
+"""`toolcrib sources`, and how an import or a sync ends: its diff, notes and exit status."""
 
 from __future__ import annotations
 
+from datetime import datetime
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from toolcrib.cli import source_options as options
-from toolcrib.cli.common import AsJson, connection, note, print_json, print_table, say
-from toolcrib.cli.import_report import count, finish
+from toolcrib.cli.common import (
+    AsJson,
+    connection,
+    note,
+    print_json,
+    print_reply,
+    print_table,
+    say,
+    wait_for_index,
+)
 
 if TYPE_CHECKING:
     from toolcrib.client.connection import Connection
+    from toolcrib.sources.report import Report
     from toolcrib.sources.source import Source
+
+# A diff shows this many lines of each kind, and a dry run shows all.
+_MAX_LINES = 20
 
 commands = typer.Typer(help="List, sync, change and remove sources.", invoke_without_command=True)
 
@@ -26,33 +39,16 @@ def _default(context: typer.Context, as_json: AsJson = False) -> None:
 @commands.command("list")
 def list_(as_json: AsJson = False) -> None:
     """List sources."""
-    from datetime import datetime
-
-    from toolcrib.operations.sources import SourcePage
+    from toolcrib.operations.sources import list_sources
 
     with connection() as c:
-        sources = all_sources(c)
+        found = c.read_all(list_sources)
     if as_json:
-        print_json(SourcePage(sources=sources))
+        print_json(found)
         return
-    rows = [
-        (
-            s.name,
-            s.kind,
-            s.tool_count if s.enabled else f"{s.tool_count} (disabled)",
-            s.approval,
-            f"{datetime.fromtimestamp(s.synced_at):%Y-%m-%d %H:%M}"
-            if s.synced_at
-            else "unfinished",
-            f"{s.sync_minutes} min" if s.sync_minutes else "-",
-            s.location
-            or s.uploaded_from
-            or getattr(s.server, "url", getattr(s.server, "command", "")),
-        )
-        for s in sources
-    ]
-    print_table(["SOURCE", "KIND", "TOOLS", "APPROVAL", "SYNCED", "EVERY", "FROM"], rows)
-    for source in sources:
+    headers = ["SOURCE", "KIND", "TOOLS", "APPROVAL", "SYNCED", "EVERY", "FROM"]
+    print_table(headers, map(_row, found.sources))
+    for source in found.sources:
         if source.sync_error:
             note(f"The last sync of {source.name}: {source.sync_error}")
 
@@ -64,7 +60,7 @@ def show(name: str, as_json: AsJson = False) -> None:
 
     with connection() as c:
         source = c.send(get_source, name)
-    print_json(source) if as_json else say(source.model_dump_json(indent=2, exclude_none=True))
+    print_reply(source, source.model_dump_json(indent=2, exclude_none=True), as_json)
 
 
 @commands.command()
@@ -123,15 +119,12 @@ def set_(
     stated = options.settings_in(context.params)
     with connection() as c:
         source = c.send(set_source, name, SourceSettings(**stated))
-        if source.origin and "auth" in stated:
-            note(f"The credentials go only to {source.origin}.")
-        if (
-            isinstance(c, Local)
-            and "auth" in stated
-            and (gap := c.app.imports.missing_secret(source))
-        ):
-            note(gap)
-    print_json(source) if as_json else say(f"Changed {name}: {', '.join(stated) or 'nothing'}.")
+        if "auth" in stated:
+            if source.origin:
+                note(f"The credentials go only to {source.origin}.")
+            if isinstance(c, Local) and (gap := c.app.imports.missing_secret(source)):
+                note(gap)
+    print_reply(source, f"Changed {name}: {', '.join(stated) or 'nothing'}.", as_json)
     if stated.keys() & {"base_url", "include", "exclude", "tags", "read_only"}:
         note("Filters and the base URL apply from the next sync or import.")
 
@@ -143,14 +136,15 @@ def remove(name: str, as_json: AsJson = False) -> None:
 
     with connection() as c:
         report = c.send(delete_source, name)
-    print_json(report) if as_json else say(f"Removed {name} and {count(len(report.removed))}.")
+    print_reply(report, f"Removed {name} and {count(len(report.removed))}.", as_json)
 
 
 def _syncable(c: Connection) -> list[str]:
     from toolcrib.client.connection import Local
+    from toolcrib.operations.sources import list_sources
 
     names = []
-    for source in all_sources(c):
+    for source in c.read_all(list_sources).sources:
         if source.server and source.server.type == "stdio" and not isinstance(c, Local):
             note(f"{source.name} is a command, so it is synced only with TOOLCRIB_URL unset.")
         elif source.location or source.server:
@@ -158,7 +152,66 @@ def _syncable(c: Connection) -> list[str]:
     return names
 
 
-def all_sources(c: Connection) -> list[Source]:
-    from toolcrib.operations.sources import list_sources
+def _row(source: Source) -> tuple[object, ...]:
+    synced = "unfinished"
+    if source.synced_at:
+        synced = f"{datetime.fromtimestamp(source.synced_at):%Y-%m-%d %H:%M}"
+    server = getattr(source.server, "url", getattr(source.server, "command", ""))
+    return (
+        source.name,
+        source.kind,
+        source.tool_count if source.enabled else f"{source.tool_count} (disabled)",
+        source.approval,
+        synced,
+        f"{source.sync_minutes} min" if source.sync_minutes else "-",
+        source.location or source.uploaded_from or server,
+    )
 
-    return c.read_all(list_sources).sources
+
+def count(number: int) -> str:
+    return f"{number:,} tool{'' if number == 1 else 's'}"
+
+
+def finish(c: Connection, report: Report, as_json: bool) -> None:
+    """Wait until the tools can be found, and print the report. A refusal makes the status 1."""
+    if report.stored and not report.dry_run:
+        wait_for_index(c)
+    if as_json:
+        print_json(report)
+    else:
+        _print_diff(report)
+        for text in report.notes:
+            note(text)
+    for refusal in report.refused:
+        note(f"Refused {refusal.name or 'a definition'}: {refusal.reason}")
+    if report.refused:
+        raise typer.Exit(1)
+
+
+def _print_diff(report: Report) -> None:
+    was = {name: f" (was {given})" for name, given in report.renamed.items()}
+    for lines in (
+        [f"+ {name}{was.get(name, '')}" for name in report.added],
+        [f"~ {name} ({', '.join(fields)})" for name, fields in report.changed.items()],
+        [f"- {name}" for name in report.removed],
+        [f"! {name} still needs approval; --loosen accepts its new policy" for name in report.held],
+    ):
+        shown = lines if report.dry_run else lines[:_MAX_LINES]
+        for line in shown:
+            say(line)
+        if len(lines) > len(shown):
+            say(f"{lines[0][0]} and {len(lines) - len(shown):,} more")
+    touched = {*report.added, *report.changed}
+    counts = {
+        "added": len(report.added),
+        "changed": len(report.changed),
+        "removed": len(report.removed),
+        "unchanged": sum(name not in touched for name in report.stored),
+        "refused": len(report.refused),
+    }
+    summary = ", ".join(f"{number:,} {what}" for what, number in counts.items())
+    say(f"{'Dry run, nothing stored: ' if report.dry_run else ''}{summary}.")
+    if report.stored:
+        say(
+            f"{report.without_approval:,} of {count(len(report.stored))} will run without approval."
+        )

@@ -1,27 +1,39 @@
-"""An import, from the client's side. Documents are read here, and only definitions are sent on."""
+"""The client's side of an import: tell what a file or URL holds, and send it on.
+
+Documents are read here, and go to the server in requests that a deployed API can take in time.
+"""
 
 import secrets
 import sys
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 from urllib.parse import urlsplit
+
+from pydantic_core import to_json
 
 from toolcrib.access.caller import LOCAL
 from toolcrib.catalog.admit import admit
-from toolcrib.client.batches import prune_requests, with_progress
+from toolcrib.catalog.names import possible_names
+from toolcrib.catalog.tool import Json
 from toolcrib.client.connection import Connection, Local
+from toolcrib.client.progress import progress
 from toolcrib.errors import Invalid, NotFound, ToolcribError, Unavailable
 from toolcrib.formats import documents, mcp_config
 from toolcrib.formats.definitions import definitions_in
 from toolcrib.formats.refusal import Refusal
+from toolcrib.operations import MAX_BODY_BYTES
 from toolcrib.operations import sources as ops
 from toolcrib.operations.tools import Definitions, put_tools
-from toolcrib.sources.exports import Export, is_export, read_export
-from toolcrib.sources.listing import kind_of, list_document
+from toolcrib.sources.export import Export, is_export, read_export
+from toolcrib.sources.imports import Job, run_import
+from toolcrib.sources.listing import Listing, kind_of, list_document
 from toolcrib.sources.report import Report
 from toolcrib.sources.source import (
+    Approval,
     Source,
     SourceSettings,
     name_from,
@@ -29,8 +41,13 @@ from toolcrib.sources.source import (
     needs_approval,
 )
 
+T = TypeVar("T")
+
 # About ten of DynamoDB's transactions, which leaves most of API Gateway's 29 s to spare.
 BATCH_TOOLS = 500
+BATCH_BYTES = MAX_BODY_BYTES // 4
+# A tool may have either of two names, so such a range holds half as many tools.
+PRUNE_NAMES = 10_000
 
 _WITHOUT_SOURCE = {"approval", "base_url", "include", "exclude", "tags", "read_only"}
 
@@ -50,12 +67,15 @@ class Import:
         self._name = name
         self._stated = stated
         self._dry_run = dry_run
-        self._options: dict[str, Any] = {"dry_run": dry_run, "loosen": loosen}
+        self._loosen = loosen
         self._report = Report(dry_run=dry_run)
 
     def run(self, location: str) -> Report:
-        SourceSettings(**self._stated)
-        self._url(location) if documents.is_url(location) else self._file(location)
+        SourceSettings(**self._stated)  # Bad settings are refused before anything is read.
+        if documents.is_url(location):
+            self._url(location)
+        else:
+            self._file(location)
         return self._report
 
     def _file(self, location: str) -> None:
@@ -67,12 +87,11 @@ class Import:
         if is_export(document):
             self._restore(read_export(document))
         elif _is_client_config(document):
-            self._servers(
-                mcp_config.read_client_config(document, path.parent if is_file else Path())
-            )
+            folder = path.parent if is_file else Path()
+            self._servers(mcp_config.read_client_config(document, folder))
         else:
-            lasts = is_file and isinstance(self._connection, Local)
-            self._document(document, str(path), lasts=lasts, has_folder=is_file)
+            can_sync = is_file and isinstance(self._connection, Local)
+            self._document(document, str(path), can_sync=can_sync, has_folder=is_file)
 
     def _url(self, url: str) -> None:
         try:
@@ -87,13 +106,16 @@ class Import:
             raise Invalid(
                 "This file can name commands and secrets. Download and read it, then import it."
             )
-        lasts = not documents.holds_login(url)
-        self._document(document, url if lasts else documents.without_login(url), lasts=lasts)
-        if not lasts:
+        can_sync = not documents.holds_login(url)
+        place = url if can_sync else documents.without_login(url)
+        self._document(document, place, can_sync=can_sync)
+        if not can_sync:
             self._report.notes.append("The URL holds a token, so it is not kept for syncs.")
 
-    def _document(self, document: Any, place: str, *, lasts: bool, has_folder: bool = True) -> None:
-        """If the place `lasts`, a sync can read it again."""
+    def _document(
+        self, document: Any, place: str, *, can_sync: bool, has_folder: bool = True
+    ) -> None:
+        """`can_sync` says whether the server will be able to read the place again."""
         kind, name, report = kind_of(document), self._name, self._report
         if name is None and kind != "openapi":
             self._plain(document, place)
@@ -102,7 +124,7 @@ class Import:
             title = document["info"].get("title") if isinstance(document.get("info"), dict) else ""
             name = name_from_title(str(title or "")) or name_from_title(Path(place).stem) or "api"
             self._claim(name, lambda other: place in (other.location, other.uploaded_from))
-        settings = self._settings(**{"location" if lasts else "uploaded_from": place})
+        settings = self._settings(**{"location" if can_sync else "uploaded_from": place})
         stored = self._find(name)
         if stored is None:
             others = self._connection.read_all(ops.list_sources).sources
@@ -110,21 +132,39 @@ class Import:
             report.notes += [f"The source {twin} came from here too, and stays." for twin in twins]
         source = (stored or Source(name=name)).updated(settings)
         listing = list_document(document, place if has_folder else None, source)
-        # With no tools there is still one batch, for the refusals.
-        refused = listing.refused
-        options = self._options | {"import_id": None if self._dry_run else secrets.token_hex(8)}
-        for number, batch in enumerate(with_progress(listing.tools, BATCH_TOOLS)):
-            some, refused = refused[:BATCH_TOOLS], refused[BATCH_TOOLS:]
-            body = ops.UploadRequest(
-                kind=kind, settings=settings, tools=batch, refused=some, first=not number, **options
-            )
+        import_id = None if self._dry_run else secrets.token_hex(8)
+        upload = ops.UploadRequest(
+            kind=kind,
+            settings=settings,
+            tools=[],
+            import_id=import_id,
+            dry_run=self._dry_run,
+            loosen=self._loosen,
+        )
+        prune = partial(self._prune, name, import_id)
+        self._report.add(run_import(listing, partial(self._upload, name, upload), prune))
+
+    def _upload(self, name: str, request: ops.UploadRequest, listing: Listing) -> Report:
+        """Send the listing in batches. With no tools there is still one, for the refusals."""
+        report, unsent = Report(), listing.refused
+        for number, batch in enumerate(_with_progress(list(listing.tools.values()))):
+            refused, unsent = unsent[:BATCH_TOOLS], unsent[BATCH_TOOLS:]
+            part = {"tools": batch, "refused": refused, "first": number == 0}
+            body = request.model_copy(update=part)
             report.add(self._connection.send(ops.upload_tools, name, body))
-        report.refused += refused
-        report.notes += listing.notes
-        if report.stored and (stored or not self._dry_run):
-            del options["loosen"]
-            for prune in prune_requests(name, listing.names_to_keep(report), **options):
-                report.add(self._connection.send(ops.prune_source, name, prune))
+        report.add(Report(refused=unsent, notes=listing.notes))
+        return report
+
+    def _prune(self, name: str, import_id: str | None, keep: list[str] | None) -> Report:
+        report = Report()
+        if self._dry_run and self._find(name) is None:
+            return report
+        for kept, after, through in _ranges(name, keep):
+            body = ops.PruneRequest(
+                keep=kept, after=after, through=through, import_id=import_id, dry_run=self._dry_run
+            )
+            report.add(self._connection.send(ops.prune_source, name, body))
+        return report
 
     def _plain(self, document: Any, place: str) -> None:
         if extra := sorted(self._stated.keys() - _WITHOUT_SOURCE):
@@ -133,12 +173,10 @@ class Import:
         listing = list_document(document, place, settings)
         self._report.refused += listing.refused
         # With no source to hold the rule, it is written into each tool.
-        for raw in listing.tools if settings.approval != "writes" else ():
-            with suppress(Invalid):  # It is refused when it is sent.
-                tool = admit(raw)
-                if "requires_approval" not in tool.model_fields_set and not tool.entry:
-                    raw["requires_approval"] = needs_approval(settings.approval, dict(tool))
-        for batch in with_progress(listing.tools, BATCH_TOOLS):
+        if settings.approval != "writes":
+            for raw in listing.tools.values():
+                _state_approval(raw, settings.approval)
+        for batch in _with_progress(list(listing.tools.values())):
             body = Definitions(tools=batch, dry_run=self._dry_run)
             self._report.add(self._connection.send(put_tools, body))
 
@@ -167,8 +205,10 @@ class Import:
             raise Invalid("Credentials are for one server. Give them with `toolcrib sources set`.")
         taken: set[str] = set()
         for each in servers:
-            name = name_from(f"{self._name}_{each.name}" if self._name else each.name)
-            name = self._name if self._name and len(servers) == 1 else name
+            if self._name and len(servers) == 1:
+                name = self._name
+            else:
+                name = name_from(f"{self._name}_{each.name}" if self._name else each.name)
             try:
                 if each.disabled:
                     self._report.notes.append(f"{name} is disabled in the file, and was left out.")
@@ -189,13 +229,11 @@ class Import:
         settings, connection = self._settings(server=configured.server), self._connection
         if isinstance(connection, Local):
             # The file's own tokens serve for this one listing. They never leave this process.
-            app = connection.app
-            report = app.imports.load(
-                LOCAL, name, settings, inline=configured.inline, **self._options
-            )
-            report.notes += mcp_config.missing_secrets(configured, app.backend.secrets)
+            job = Job(LOCAL, name, dry_run=self._dry_run, loosen=self._loosen)
+            report = connection.app.imports.load(job, settings, configured.inline)
+            report.notes += mcp_config.missing_secrets(configured, connection.app.backend.secrets)
         else:
-            body = ops.ImportRequest(settings=settings, **self._options)
+            body = ops.ImportRequest(settings=settings, dry_run=self._dry_run, loosen=self._loosen)
             report = connection.send(ops.import_source, name, body)
         self._report.add(report)
 
@@ -203,10 +241,10 @@ class Import:
         if self._name or self._stated:
             raise Invalid("An export holds its own sources and settings, so it takes no options.")
         sources = {source.name: source for source in export.sources}
-        used = {str(record.source) for record in export.tools}
-        for batch in with_progress(export.tools, BATCH_TOOLS):
-            wanted = {str(record.source) for record in batch} | (sources.keys() - used)
-            used |= wanted
+        # Each batch carries the sources of its tools. The first also takes those that have none.
+        empty = sources.keys() - {str(record.source) for record in export.tools}
+        for batch in _with_progress(export.tools):
+            wanted, empty = {str(record.source) for record in batch} | empty, set()
             body = ops.RestoreRequest(
                 sources=[sources[name] for name in sorted(wanted & sources.keys())],
                 tools=batch,
@@ -236,3 +274,54 @@ class Import:
 
 def _is_client_config(document: Any) -> bool:
     return kind_of(document) != "openapi" and mcp_config.is_client_config(document)
+
+
+def _state_approval(raw: Json, approval: Approval) -> None:
+    with suppress(Invalid):  # It is refused when it is sent.
+        tool = admit(raw)
+        if "requires_approval" not in tool.model_fields_set and not tool.entry:
+            raw["requires_approval"] = needs_approval(approval, dict(tool))
+
+
+def _batches(items: Sequence[T], most: int) -> Iterator[list[T]]:
+    """Yield at least one batch."""
+    batch: list[T] = []
+    size = 0
+    for item in items:
+        item_size = len(to_json(item))
+        if batch and (len(batch) == most or size + item_size > BATCH_BYTES):
+            yield batch
+            batch, size = [], 0
+        batch.append(item)
+        size += item_size
+    yield batch
+
+
+def _with_progress(tools: Sequence[T]) -> Iterator[list[T]]:
+    """Yield batches, and show how many tools have been sent."""
+    as_bar, done = sys.stderr.isatty() and len(tools) > BATCH_TOOLS, 0
+    with progress("Storing", "Sent", len(tools), as_bar=as_bar) as reach:
+        for batch in _batches(tools, BATCH_TOOLS):
+            yield batch
+            done += len(batch)
+            reach(done)
+
+
+def _ranges(
+    source: str, keep: list[str] | None
+) -> Iterator[tuple[list[str] | None, str, str | None]]:
+    """Cut a source's names into ranges. Yield what to keep in each, and its two bounds."""
+    if keep is None:
+        yield None, "", None
+        return
+    given_by_name = defaultdict(list)
+    for given in keep:
+        for name in possible_names(given, source):
+            given_by_name[name].append(given)
+    parts = list(_batches(sorted(given_by_name.items()), PRUNE_NAMES))
+    after = ""
+    for part in parts:
+        last_name = part[-1][0]
+        kept = sorted({given for _, givens in part for given in givens})
+        yield kept, after, None if part is parts[-1] else last_name
+        after = last_name

@@ -9,8 +9,7 @@ from toolcrib.bootstrap import App
 from toolcrib.errors import Invalid
 from toolcrib.formats.refusal import Refusal
 from toolcrib.operations import operation
-from toolcrib.operations.tools import MAX_TOOLS, after, page
-from toolcrib.sources.registry import Registry
+from toolcrib.operations.tools import MAX_TOOLS, after, page_by_name
 from toolcrib.sources.report import Report
 from toolcrib.sources.source import Kind, Source, SourceSettings, check_name
 from toolcrib.sources.stored_tool import StoredTool
@@ -81,20 +80,23 @@ class ExportPage(BaseModel):
 @operation("GET", "/v1/sources", "admin")
 def list_sources(app: App, caller: Caller, cursor: str | None = None) -> SourcePage:
     """List sources, with their settings and the state of their last sync."""
-    items, next_cursor = page(Registry(app.backend.store).scan(after(cursor)))
+    items, next_cursor = page_by_name(app.sources.scan(after(cursor)))
     return SourcePage(sources=items, next_cursor=next_cursor)
 
 
 @operation("GET", "/v1/sources/{name}", "admin")
 def get_source(app: App, caller: Caller, name: str) -> Source:
     """Read a source."""
-    return Registry(app.backend.store).get(name)
+    return app.sources.get(name)
 
 
 @operation("PUT", "/v1/sources/{name}", "admin")
 def import_source(app: App, caller: Caller, name: str, body: ImportRequest) -> Report:
     """Import a source from the `location` or MCP `server` in its settings."""
-    return app.imports.load(caller, name, body.settings, dry_run=body.dry_run, loosen=body.loosen)
+    from toolcrib.sources.imports import Job
+
+    job = Job(caller, name, dry_run=body.dry_run, loosen=body.loosen)
+    return app.imports.load(job, body.settings)
 
 
 @operation("PATCH", "/v1/sources/{name}", "admin")
@@ -123,29 +125,25 @@ def sync_source(app: App, caller: Caller, name: str, body: SyncRequest = SyncReq
 @operation("POST", "/v1/sources/{name}/tools", "admin")
 def upload_tools(app: App, caller: Caller, name: str, body: UploadRequest) -> Report:
     """Add or update one batch of a source's tools, as filtered by the sender. None is removed."""
+    from toolcrib.sources.imports import Job
     from toolcrib.sources.listing import listing_of
 
-    import_id = body.import_id
-    if body.first and not body.dry_run:
-        import_id = app.imports.begin(caller, name, body.settings, import_id)
+    job = Job(caller, name, body.import_id, body.dry_run, body.loosen)
+    if body.first:
+        job = app.imports.begin(job, body.settings)
     listing = listing_of(body.tools)
     listing.refused += body.refused
-    options = {"dry_run": body.dry_run, "loosen": body.loosen}
-    return app.imports.store(caller, name, body.kind, body.settings, listing, import_id, **options)
+    return app.imports.store(job, body.kind, body.settings, listing)
 
 
 @operation("POST", "/v1/sources/{name}/prune", "admin")
 def prune_source(app: App, caller: Caller, name: str, body: PruneRequest) -> Report:
     """After the last batch, remove the tools that the source has dropped."""
-    Registry(app.backend.store).get(name)
-    return app.imports.prune(
-        name,
-        body.keep,
-        body.import_id,
-        after=body.after,
-        through=body.through,
-        dry_run=body.dry_run,
-    )
+    from toolcrib.sources.imports import Job
+
+    app.sources.get(name)
+    job = Job(caller, name, body.import_id, body.dry_run)
+    return app.imports.prune(job, body.keep, body.after, body.through)
 
 
 @operation("GET", "/v1/export", "admin")
@@ -153,18 +151,17 @@ def export_tools(
     app: App, caller: Caller, cursor: str | None = None, source: str | None = None
 ) -> ExportPage:
     """List each tool's definition and overrides, in the form that a restore takes."""
-    from toolcrib.sources.exports import export
+    from toolcrib.sources.export import export
 
-    records = export(
-        app.catalog, app.backend.store, after(cursor), check_name(source) if source else None
-    )
-    items, next_cursor = page(record for record in records if caller.may_use(record.name))
+    records = export(app.catalog, app.sources, after(cursor), source and check_name(source))
+    items, next_cursor = page_by_name(r for r in records if caller.may_use(r.name))
     return ExportPage(tools=items, next_cursor=next_cursor)
 
 
 @operation("POST", "/v1/restore", "admin")
 def restore_tools(app: App, caller: Caller, body: RestoreRequest) -> Report:
     """Restore one batch of exported tools, with the sources that they belong to."""
-    from toolcrib.sources.exports import restore
+    from toolcrib.sources.export import Export, restore
 
-    return restore(app.sources, caller, body.sources, body.tools, dry_run=body.dry_run)
+    part = Export(sources=body.sources, tools=body.tools)
+    return restore(app.sources, caller, part, body.dry_run)

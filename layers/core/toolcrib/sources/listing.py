@@ -1,12 +1,13 @@
-"""From a document or a server's list to the definitions that an import stores."""
+"""Reading: from a document or a server's list to the definitions that an import plans with."""
 
 import json
+from collections.abc import Container
 from dataclasses import dataclass, field
 from typing import Any
 
 from toolcrib.catalog.admit import storable
 from toolcrib.catalog.anthropic_tools import entry_name, is_entry
-from toolcrib.catalog.names import is_tool_name
+from toolcrib.catalog.names import is_tool_name, possible_names
 from toolcrib.catalog.target import SECRET_REFERENCE
 from toolcrib.catalog.tool import Json
 from toolcrib.catalog.values import whole_text
@@ -14,7 +15,6 @@ from toolcrib.errors import Invalid, TooLarge
 from toolcrib.formats.definitions import definitions_in, from_any
 from toolcrib.formats.documents import is_url
 from toolcrib.formats.refusal import Refusal
-from toolcrib.sources.report import Report
 from toolcrib.sources.source import Kind, SourceSettings
 
 # Twice the catalog that search is measured with.
@@ -24,18 +24,19 @@ MAX_GIVEN_NAME = 1000
 
 @dataclass
 class Listing:
-    """Definitions in toolcrib's form that can travel as JSON, each with a name of its own."""
+    """Definitions in toolcrib's form that can travel as JSON, by the names they were given."""
 
-    tools: list[Json] = field(default_factory=list)
+    tools: dict[str, Json] = field(default_factory=dict)
     refused: list[Refusal] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
-    def names_to_keep(self, report: Report) -> list[str] | None:
-        """Return the own names of the source's tools, or None if that is too unsure to act on."""
-        if any(refusal.name is None for refusal in self.refused):
-            report.notes.append("No tool was removed, because a refused definition has no name.")
-            return None
-        return [name_of(raw) or "" for raw in self.tools] + [r.name or "" for r in self.refused]
+    def possible_names(self, source: str | None, skip: Container[str] = ()) -> set[str]:
+        """Return every name that the definitions, even refused ones, may have in the catalog."""
+        given = [name for name in self.tools if name not in skip]
+        given += [each.name for each in self.refused if each.name]
+        # A tool that was repaired before may come back with its first name in `original`.
+        given += filter(None, (name_of(raw.get("original")) for raw in self.tools.values()))
+        return {name for each in given for name in possible_names(each, source)}
 
 
 def kind_of(document: Any) -> Kind:
@@ -112,9 +113,8 @@ def _listing(raws: list[Any], foreign: bool) -> Listing:
             reason = str(exc) if name else f"Definition {place}: {exc}"
             refused.append(Refusal(name=name, reason=reason))
     # A name that needs no repair has the first claim to itself.
-    return Listing(
-        [tools[name] for name in sorted(tools, key=lambda n: not is_tool_name(n))], refused
-    )
+    in_order = sorted(tools, key=lambda name: not is_tool_name(name))
+    return Listing({name: tools[name] for name in in_order}, refused)
 
 
 def name_of(raw: Any) -> str | None:

@@ -1,43 +1,90 @@
-"""The writes that bring tools in line with their records, and the report of them."""
+"""Plans: from what is stored and what was read, work out what to write and what to report.
 
-from collections.abc import Callable
+Nothing here touches the store. `store.py` reads a `Stored` and applies a `Plan`, and a dry run is
+a plan that is not applied.
+"""
+
+import hashlib
+import json
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
-from typing import TypeVar
 
-from toolcrib.catalog.catalog import Catalog
-from toolcrib.catalog.names import prefix_of
-from toolcrib.catalog.tool import Tool
-from toolcrib.errors import Conflict
-from toolcrib.ports import Write
+from pydantic_core import to_json
+
+from toolcrib.access.caller import Caller
+from toolcrib.catalog.admit import RULES_VERSION, admit, under_name
+from toolcrib.catalog.names import possible_names, prefix_of, spare_name
+from toolcrib.catalog.schema.upgrade import upgrade
+from toolcrib.catalog.target import SECRET_REFERENCE, StdioServer
+from toolcrib.catalog.tool import Json, Tool
+from toolcrib.errors import Forbidden, Invalid
+from toolcrib.sources.listing import Listing
 from toolcrib.sources.report import Report
-from toolcrib.sources.source import Source
+from toolcrib.sources.source import SHAPING, Source, check_commands, origin_in, origin_of
 from toolcrib.sources.stored_tool import StoredTool
+from toolcrib.tables import Row
 
-T = TypeVar("T")
-_ATTEMPTS = 5
+_EFFECTS = ("read_only", "idempotent", "destructive")
+_POLICY = (*_EFFECTS, "requires_approval")
 
 
-def retrying(work: Callable[[], T]) -> T:
-    """Read and write again if another admin changed the same tool meanwhile."""
-    for _ in range(_ATTEMPTS):
-        try:
-            return work()
-        except Conflict:
-            continue
-    raise Conflict("Others keep changing the same tools. Try again.")
+@dataclass
+class Stored:
+    """The part of the store that a plan depends on, by tool name."""
+
+    records: dict[str, StoredTool] = field(default_factory=dict)
+    # Each record is written only if it still has this version, and its tool is written with it.
+    versions: dict[str, str] = field(default_factory=dict)
+    tools: dict[str, Tool] = field(default_factory=dict)
+    # The records that were made from the very definitions now listed, by the listing's names.
+    unchanged: dict[str, StoredTool] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, rows: Iterable[Row[StoredTool]]) -> "Stored":
+        stored = cls()
+        stored.add(rows)
+        return stored
+
+    def add(self, rows: Iterable[Row[StoredTool]]) -> None:
+        for row in rows:
+            self.records[row.key] = row.value
+            self.versions[row.key] = row.version
+
+    def listed(self, source: str) -> list[StoredTool]:
+        return [r for r in self.records.values() if r.source == source and r.state == "listed"]
 
 
 @dataclass
 class Plan:
-    stored: dict[str, Tool]
-    report: Report = field(default_factory=Report)
-    tools: dict[str, Tool] = field(default_factory=dict)
-    records: dict[str, Write] = field(default_factory=dict)
+    """The tools and records to write, by name. None deletes one."""
 
-    def set(self, tool: Tool) -> None:
-        """Write the tool, unless it is stored as it is."""
-        if (old := self.stored.get(tool.name)) is None:
+    stored: Stored
+    report: Report = field(default_factory=Report)
+    tools: dict[str, Tool | None] = field(default_factory=dict)
+    records: dict[str, StoredTool | None] = field(default_factory=dict)
+    # How many tools each source gains or loses.
+    growth: Counter[str | None] = field(default_factory=Counter)
+
+    def put(self, record: StoredTool, source: Source | None) -> Tool:
+        """Store a record and the tool that it makes, unless both are stored as they are."""
+        tool, earlier = record.tool(source), self.stored.records.get(record.name)
+        if record.state == "listed":
+            self.put_tool(tool)
+            self.report_stored(record, source)
+        if earlier is None:
+            must_write = bool(source or record.overrides)
+        else:
+            must_write = tool.name in self.tools or to_json(earlier) != to_json(record)
+        if must_write:
+            self.records[record.name] = record
+        return tool
+
+    def put_tool(self, tool: Tool) -> None:
+        old = self.stored.tools.get(tool.name)
+        if old is None:
             self.report.added.append(tool.name)
+            self.growth[tool.source] += 1
         elif old.model_dump_json() != tool.model_dump_json():
             self.report.changed[tool.name] = differences(old, tool)
         else:
@@ -46,9 +93,17 @@ class Plan:
 
     def rebuild(self, record: StoredTool, source: Source) -> None:
         """Bring a stored tool in line with its source's settings."""
-        self.set(record.tool(source))
+        self.put_tool(record.tool(source))
         if record.name in self.tools:
-            self.records[record.name] = record.put()
+            self.records[record.name] = record.but()
+
+    def remove(self, record: StoredTool, leave: StoredTool | None = None) -> None:
+        """Remove a record's tool from the catalog, and delete the record or `leave` another."""
+        self.records[record.name] = leave
+        if record.state == "listed":
+            self.tools[record.name] = None
+            self.report.removed.append(record.name)
+            self.growth[record.source] -= 1
 
     def report_stored(self, record: StoredTool, source: Source | None) -> None:
         self.report.stored.append(record.name)
@@ -56,18 +111,233 @@ class Plan:
         if record.name != prefix_of(record.source) + record.own_name:
             self.report.renamed[record.name] = record.own_name
 
-    def keep(self, record: StoredTool, earlier: StoredTool | None) -> None:
-        if earlier is None or earlier.model_dump_json() != record.model_dump_json():
-            self.records[record.name] = record.put_over(earlier)
 
-    def apply(self, catalog: Catalog) -> None:
-        catalog.write(self.tools, self.records)
+def plan_import(
+    stored: Stored,
+    listing: Listing,
+    source: Source | None,
+    caller: Caller,
+    *,
+    hold: bool = False,
+    sync: bool = False,
+) -> Plan:
+    """Add and update the listed tools. Nothing is removed.
+
+    With `hold`, no tool stops needing approval. A `sync` runs unattended, so it neither brings
+    back a deleted tool nor sends calls anywhere new.
+    """
+    return _ImportPlanner(stored, source, caller, hold, sync).plan(listing)
+
+
+def plan_prune(stored: Stored, source: str, keep: Collection[str]) -> Plan:
+    """Remove the source's tools whose own names are not in `keep`. Their overrides stay."""
+    plan, kept = Plan(stored), set(keep)
+    for record in stored.listed(source):
+        if record.own_name not in kept:
+            plan.remove(record, leave=record.but(state="dropped"))
+    return plan
+
+
+def plan_refresh(stored: Stored, source: Source) -> Plan:
+    """Apply the source's settings to its tools."""
+    plan = Plan(stored)
+    for record in stored.listed(source.name):
+        plan.rebuild(record, source)
+    return plan
+
+
+def plan_removal(stored: Stored) -> Plan:
+    """Remove these records with their tools and overrides."""
+    plan = Plan(stored)
+    for record in stored.records.values():
+        plan.remove(record)
+    return plan
+
+
+class _ImportPlanner:
+    def __init__(
+        self, stored: Stored, source: Source | None, caller: Caller, hold: bool, sync: bool
+    ) -> None:
+        self._stored = stored
+        self._source = source
+        self._source_name = source.name if source else None
+        self._caller = caller
+        self._hold = hold
+        self._sync = sync
+        self._plan = Plan(stored)
+        self._digest = digester(source)
+        # The names that this import has given out so far.
+        self._taken: set[str] = set()
+        self._notes: dict[str, None] = {}
+        self._accepted_reach: set[str] = set()
+
+    def plan(self, listing: Listing) -> Plan:
+        report, unchanged = self._plan.report, self._stored.unchanged
+        report.refused += listing.refused
+        changed = {name: raw for name, raw in listing.tools.items() if name not in unchanged}
+        if self._source and self._sync and changed:
+            self._accepted_reach = _accepted_reach(self._source, self._stored)
+        for record in unchanged.values():
+            self._check_origin(record, record)
+            self._taken.add(record.name)
+            self._plan.report_stored(record, self._source)
+        for name, raw in changed.items():
+            with report.refusing(name):
+                self._add(self._named(self._admit(raw)), raw)
+        if self._source:
+            self._keep_older_versions(self._source)
+        report.notes = [*self._notes, *listing.notes]
+        return self._plan
+
+    def _admit(self, raw: Json) -> Tool:
+        try:
+            return admit(raw, self._source_name)
+        except Invalid as exc:
+            # Published API descriptions have mistakes that their users cannot fix.
+            schema = raw.get("input_schema")
+            if not self._source or self._source.kind != "openapi" or not isinstance(schema, dict):
+                raise
+            schema = upgrade(schema, forgiving=True).root
+            tool = admit({**raw, "input_schema": schema}, self._source_name)
+            self._notes[f"{tool.name}: {exc} That check is left to the API."] = None
+            return tool
+
+    def _named(self, tool: Tool) -> Tool:
+        """Give the tool the name that it had before, or else the first of its two that is free."""
+        mine, free = [], []
+        for name in (tool.name, spare_name(tool.own_name, tool.source)):
+            other = self._stored.tools.get(name)
+            if other and other.source != tool.source:
+                owner = f"the source {other.source!r}" if other.source else "a tool with no source"
+                raise Invalid(
+                    f"The name {name!r} belongs to {owner}. Remove or rename one of them."
+                )
+            if name in self._taken:
+                continue
+            holder = self._own_record(name) or other
+            if holder is None:
+                free.append(name)
+            elif holder.own_name == tool.own_name:
+                mine.append(name)
+        if not mine + free:
+            raise Invalid(f"Another tool is already called {tool.name!r}. Rename one of them.")
+        return under_name(tool, (mine + free)[0])
+
+    def _own_record(self, name: str) -> StoredTool | None:
+        record = self._stored.records.get(name)
+        return record if record and record.source == self._source_name else None
+
+    def _add(self, tool: Tool, raw: Json) -> None:
+        check_tool(self._caller, tool, self._stored.tools.get(tool.name))
+        earlier = self._own_record(tool.name)
+        if self._sync and earlier and earlier.state == "deleted":
+            return
+        record = StoredTool(
+            definition=tool.model_dump(mode="json", exclude_unset=True),
+            overrides=_lasting_overrides(earlier, tool) if earlier else {},
+            digest=self._digest(raw),
+        )
+        if self._sync and (reach := _reach(record.definition)) not in self._accepted_reach:
+            raise Invalid(
+                f"Its calls would go to {reach}, which is new, and a sync never chooses that. "
+                "Import the source again to accept it."
+            )
+        self._check_origin(record, earlier)
+        self._taken.add(tool.name)
+        self._plan.put(self._held(record, earlier), self._source)
+
+    def _held(self, record: StoredTool, earlier: StoredTool | None) -> StoredTool:
+        """Keep the earlier policy if the new definition would let the tool run without approval."""
+        source = self._source
+        if not source or not self._hold:
+            return record
+        # Until the first import has ended, a new tool is part of what the admin asked for.
+        is_first_import = not (earlier or source.synced_at or self._sync)
+        if is_first_import or record.tool(source).requires_approval:
+            return record
+        rest = {key: value for key, value in record.definition.items() if key not in _POLICY}
+        # A new tool follows the source's rule, so its own `requires_approval` does not count.
+        keys = _POLICY if earlier else _EFFECTS
+        given = (earlier or record).definition
+        held = record.but(definition=rest | {key: given[key] for key in keys if key in given})
+        if not held.tool(source).requires_approval:
+            return record
+        self._plan.report.held.append(record.name)
+        return held
+
+    def _check_origin(self, record: StoredTool, earlier: StoredTool | None) -> None:
+        if not self._source or not self._source.auth:
+            return
+        new, pinned = origin_in(record.definition), self._source.origin
+        if new in (None, pinned):
+            return
+        if earlier and origin_in(earlier.definition) == pinned:
+            raise Invalid(
+                f"It has moved from {pinned} to {new}, and the source's credentials do not follow "
+                f"by themselves. To send them there, import with --base-url."
+            )
+        self._notes[f"Tools on {new} get no credentials, which go only to {pinned}."] = None
+
+    def _keep_older_versions(self, source: Source) -> None:
+        """The older version of a refused definition stays, under the source's new settings."""
+        refused = [each.name for each in self._plan.report.refused if each.name]
+        names = {name for given in refused for name in possible_names(given, source.name)}
+        for name in sorted(names - self._taken):
+            if name in self._stored.tools and (record := self._own_record(name)):
+                self._plan.rebuild(record, source)
+
+
+def check_tool(caller: Caller, tool: Tool, stored: Tool | None) -> None:
+    """Raise Forbidden unless the caller may put this tool in place of the stored one."""
+    if not caller.may_use(tool.name):
+        raise Forbidden("This name is outside the tools that your key may use.")
+    has_new_target = stored is None or stored.target != tool.target
+    if isinstance(tool.target, StdioServer) and has_new_target:
+        check_commands(caller)
+
+
+def digester(source: Source | None) -> Callable[[Json], str]:
+    """Return a function that hashes a definition with all else that its tool is made from."""
+    if source is None:
+        return lambda raw: ""
+    rules = f"{RULES_VERSION}{source.model_dump_json(include=SHAPING)}".encode()
+    return lambda raw: hashlib.sha256(rules + to_json(raw)).hexdigest()[:32]
 
 
 def differences(old: Tool, new: Tool) -> list[str]:
-    """Compared as text, since Python holds 1, 1.0 and true equal and ignores the order of keys."""
+    """Compare fields as JSON, since Python holds 1, 1.0 and true equal and ignores key order."""
     return [
         name
         for name in Tool.model_fields
         if old.model_dump_json(include={name}) != new.model_dump_json(include={name})
     ]
+
+
+def _lasting_overrides(earlier: StoredTool, tool: Tool) -> Json:
+    if tool.source:
+        return earlier.overrides
+    # An admin wrote both the overrides and a file without a source, so the later change wins.
+    edited = tool.model_fields_set & set(differences(earlier.but(overrides={}).tool(None), tool))
+    return {key: value for key, value in earlier.overrides.items() if key not in edited}
+
+
+def _reach(definition: Json) -> str:
+    """Say where a tool's calls go, and with which secrets."""
+    target = definition.get("target")
+    if not target:
+        return "the caller"
+    server = {key: value for key, value in target.items() if key != "tool"}
+    place = origin_in(definition) or json.dumps(server, sort_keys=True)
+    credentials = sorted(set(SECRET_REFERENCE.findall(json.dumps(target))))
+    if definition.get("auth"):
+        credentials.append(definition["auth"])
+    return f"{place} with {json.dumps(credentials, sort_keys=True)}" if credentials else place
+
+
+def _accepted_reach(source: Source, stored: Stored) -> set[str]:
+    """Return all that an admin has let the source's tools reach."""
+    known = [record.definition for record in stored.listed(source.name)]
+    if source.server:
+        known.append({"target": source.server.model_dump(mode="json", exclude_defaults=True)})
+    base = [origin_of(source.base_url)] if source.base_url else []
+    return {_reach({}), *base, *map(_reach, known)}

@@ -1,7 +1,11 @@
 """What an import or a sync did."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 from pydantic import BaseModel, ConfigDict
 
+from toolcrib.errors import Forbidden, Invalid
 from toolcrib.formats.refusal import Refusal
 
 
@@ -23,6 +27,14 @@ class Report(BaseModel):
     """How many of the stored tools run without approval."""
     notes: list[str] = []
     dry_run: bool = False
+
+    @contextmanager
+    def refusing(self, name: str) -> Iterator[None]:
+        """Report what is wrong with one tool or source, so that the others can go on."""
+        try:
+            yield
+        except (Invalid, Forbidden) as exc:
+            self.refused.append(Refusal(name=name, reason=str(exc)))
 
     def add(self, other: "Report") -> None:
         self.stored += other.stored

@@ -1,16 +1,21 @@
 """A source: where a set of tools comes from, and the settings that they share."""
 
 import re
+from collections import Counter
+from collections.abc import Iterable
+from contextlib import suppress
 from fnmatch import fnmatchcase
 from typing import Annotated, Literal
 from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
+from toolcrib.access.caller import LOCAL, Caller
 from toolcrib.catalog.names import tool_name
-from toolcrib.catalog.target import Auth, McpServer, StdioServer, Url
+from toolcrib.catalog.target import Auth, McpServer, StdioServer, Url, check_headers, check_url
 from toolcrib.catalog.tool import MAX_TIMEOUT_S, Json
-from toolcrib.errors import Invalid
+from toolcrib.errors import Forbidden, Invalid
+from toolcrib.formats.documents import holds_login, is_url
 
 Approval = Literal["writes", "destructive", "never"]
 Kind = Literal["definitions", "openapi", "mcp"]
@@ -47,9 +52,34 @@ def name_from_title(title: str) -> str:
 
 def origin_of(url: str) -> str:
     parts = urlsplit(url)
-    port = "" if parts.port in (None, {"http": 80, "https": 443}[parts.scheme]) else parts.port
+    default_port = {"http": 80, "https": 443}[parts.scheme]
+    port = "" if parts.port in (None, default_port) else f":{parts.port}"
     host = f"[{parts.hostname}]" if ":" in str(parts.hostname) else parts.hostname
-    return f"{parts.scheme}://{host}{port and f':{port}'}"
+    return f"{parts.scheme}://{host}{port}"
+
+
+def origin_in(definition: Json) -> str | None:
+    url = (definition.get("target") or {}).get("url")
+    return origin_of(url) if url else None
+
+
+def main_origin(definitions: Iterable[Json]) -> str | None:
+    """Return the origin that most of the definitions call. They need not be admitted."""
+    origins: Counter[str] = Counter()
+    for definition in definitions:
+        match definition:
+            case {"target": {"url": str(url)}}:
+                with suppress(ValueError):
+                    origins[origin_of(check_url(url))] += 1
+    return origins.most_common(1)[0][0] if origins else None
+
+
+def check_commands(caller: Caller) -> None:
+    if caller != LOCAL:
+        raise Forbidden(
+            "Commands can be registered and synced only with the local CLI, never over HTTP. "
+            "Run it on the server's machine, with TOOLCRIB_URL unset."
+        )
 
 
 def needs_approval(approval: Approval, tool: Json) -> bool:
@@ -121,17 +151,46 @@ class Source(SourceSettings):
     """What went wrong in the last sync, or what it left for an admin to decide."""
     next_sync_at: float | None = None
 
+    def but(self, **changes: object) -> "Source":
+        return self.model_copy(update=changes)
+
     def updated(self, settings: SourceSettings) -> "Source":
-        stated = {field: getattr(settings, field) for field in settings.model_fields_set}
-        source = self.model_copy(update=stated)
+        source = self.but(**{name: getattr(settings, name) for name in settings.model_fields_set})
         if source.auth and source.base_url:
-            return source.model_copy(update={"origin": origin_of(source.base_url)})
+            return source.but(origin=origin_of(source.base_url))
         # The same credentials keep their origin, whatever a document says later.
-        return source if source.auth == self.auth else source.model_copy(update={"origin": None})
+        return source if source.auth == self.auth else source.but(origin=None)
+
+    def changed_by(self, caller: Caller, settings: SourceSettings, now: float) -> "Source":
+        """Return the source with these settings, if the caller may give it them."""
+        source = self.updated(settings)
+        source.check(caller, self)
+        return source if source.sync_minutes == self.sync_minutes else source.scheduled(now)
 
     def scheduled(self, now: float) -> "Source":
-        at = now + 60 * self.sync_minutes if self.sync_minutes else None
-        return self.model_copy(update={"next_sync_at": at})
+        return self.but(next_sync_at=now + 60 * self.sync_minutes if self.sync_minutes else None)
+
+    def check(self, caller: Caller, old: "Source") -> None:
+        """Raise unless the settings fit together, and the caller may put them in place of `old`."""
+        is_command = isinstance(self.server, StdioServer)
+        # A schedule runs the command, and registers what it lists.
+        has_new_schedule = self.sync_minutes not in (None, old.sync_minutes)
+        if is_command and (self.server != old.server or has_new_schedule):
+            check_commands(caller)
+        if self.location and is_url(self.location):
+            if holds_login(self.location):
+                raise Invalid("A location is stored, so it cannot hold a password or a token.")
+        elif self.location not in (None, old.location) and caller != LOCAL:
+            raise Forbidden("Over HTTP, a source's location must be a URL.")
+        check_headers(self.server)
+        if self.location and self.server:
+            raise Invalid("A source has a location or a server, not both.")
+        if self.sync_minutes and not (self.location or self.server):
+            raise Invalid(
+                "Only a source with a URL, an MCP server or a local file can have a schedule."
+            )
+        if self.auth and is_command:
+            raise Invalid("A command takes no `auth`. Refer to a secret in its `env` instead.")
 
     def differs_from(self, other: "Source") -> bool:
         """Whether any setting differs."""

@@ -2,22 +2,14 @@
 admin's overrides. A record keeps the last two apart, so that either can change without the other.
 """
 
-from collections import Counter
-from collections.abc import Collection, Iterable, Iterator
-from contextlib import suppress
 from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
-from pydantic_core import from_json
 
-from toolcrib.catalog.catalog import scan_names
 from toolcrib.catalog.names import prefix_of
-from toolcrib.catalog.target import check_url
 from toolcrib.catalog.tool import MAX_TIMEOUT_S, Json, Tool
-from toolcrib.ports import ABSENT, Delete, Item, Put, Store
-from toolcrib.sources.source import Source, needs_approval, origin_of
+from toolcrib.sources.source import Source, needs_approval, origin_in
 
-_RECORDS = "records"
 # These only make sense together, so overriding one overrides all.
 SCHEMA_FIELDS = {"input_schema", "input_examples", "original", "entry"}
 
@@ -52,9 +44,9 @@ class StoredTool(BaseModel):
     overrides: Json = {}
     # A tool that its source dropped, or an admin deleted, keeps its record in case it returns.
     state: Literal["listed", "dropped", "deleted"] = "listed"
-    # Of what the source listed and of its settings, if the stored tool was made from just those.
+    # A hash of the definition and settings that the last import used. While it fits, an import
+    # passes over the tool.
     digest: str = Field("", exclude_if=lambda digest: not digest)
-    version: str = Field(ABSENT, exclude=True)
 
     @classmethod
     def of(cls, tool: Tool) -> "StoredTool":
@@ -67,7 +59,7 @@ class StoredTool(BaseModel):
 
     @property
     def name(self) -> str:
-        return str(self.definition["name"])
+        return str(self.definition.get("name"))
 
     @property
     def source(self) -> str | None:
@@ -79,10 +71,12 @@ class StoredTool(BaseModel):
         return original["name"] if original else self.name.removeprefix(prefix_of(self.source))
 
     def but(self, **changes: object) -> "StoredTool":
-        return self.model_copy(update=changes)
+        """Return a changed copy. It has no digest, so the next import looks at the tool afresh."""
+        return self.model_copy(update={"digest": "", **changes})
 
     def tool(self, source: Source | None) -> Tool:
-        return Tool.model_validate(self._fields(source))
+        # A later release may have stored fields that this one does not know.
+        return Tool.model_validate(self._fields(source), extra="ignore")
 
     def runs_unasked(self, source: Source | None) -> bool:
         """Whether `tool` can be called without approval, which is quicker to say than to build."""
@@ -103,56 +97,3 @@ class StoredTool(BaseModel):
             if source.auth and source.origin and origin_in(fields) == source.origin:
                 fields.setdefault("auth", source.auth)
         return fields
-
-    def put(self) -> Put:
-        """Write a change to the record that was read. The next import looks at the tool afresh."""
-        return self.but(digest="").put_over(self)
-
-    def put_over(self, earlier: "StoredTool | None") -> Put:
-        version = earlier.version if earlier else ABSENT
-        return Put(_RECORDS, self.name, self.model_dump_json().encode(), version)
-
-    def delete(self) -> Delete:
-        return Delete(_RECORDS, self.name, self.version)
-
-
-def origin_in(definition: Json) -> str | None:
-    url = (definition.get("target") or {}).get("url")
-    return origin_of(url) if url else None
-
-
-def main_origin(definitions: Iterable[Json]) -> str | None:
-    """Return the origin that most of the definitions call. They need not be admitted."""
-    origins: Counter[str] = Counter()
-    for definition in definitions:
-        match definition:
-            case {"target": {"url": str(url)}}:
-                with suppress(ValueError):
-                    origins[origin_of(check_url(url))] += 1
-    return origins.most_common(1)[0][0] if origins else None
-
-
-def get_records(store: Store, names: Collection[str]) -> dict[str, StoredTool]:
-    return {name: _load(item) for name, item in store.get_many(_RECORDS, names).items()}
-
-
-def scan_records(
-    store: Store, source: str, after: str = "", through: str | None = None
-) -> Iterator[StoredTool]:
-    before = f"{through}!" if through else "~"  # "!" sorts before a name's characters.
-    records = map(_load, scan_names(store, _RECORDS, after, prefix_of(source), before))
-    return (record for record in records if record.source == source)
-
-
-def listed_records(
-    store: Store, source: str, after: str = "", through: str | None = None
-) -> Iterator[StoredTool]:
-    return (r for r in scan_records(store, source, after, through) if r.state == "listed")
-
-
-def records_after(store: Store, after: str, prefix: str = "") -> Iterator[StoredTool]:
-    return map(_load, scan_names(store, _RECORDS, after, prefix))
-
-
-def _load(item: Item) -> StoredTool:
-    return StoredTool(**from_json(item.value), version=item.version)

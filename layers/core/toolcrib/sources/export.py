@@ -1,9 +1,9 @@
 """The whole catalog as one document, and the way back."""
 
-from collections import Counter
 from collections.abc import Iterator
 from heapq import merge
 from itertools import groupby
+from operator import attrgetter
 from typing import Any
 
 from pydantic import BaseModel, ValidationError
@@ -13,16 +13,13 @@ from toolcrib.catalog.admit import admit, under_name
 from toolcrib.catalog.catalog import Catalog
 from toolcrib.catalog.names import is_tool_name, prefix_of
 from toolcrib.catalog.tool import Json, Tool
-from toolcrib.errors import Forbidden, Invalid, explain
+from toolcrib.errors import Invalid, explain
 from toolcrib.formats.documents import is_url
-from toolcrib.formats.refusal import Refusal
-from toolcrib.ports import Store
-from toolcrib.sources import guards
-from toolcrib.sources.plan import Plan, retrying
+from toolcrib.sources.plan import Plan, Stored, check_tool
 from toolcrib.sources.report import Report
 from toolcrib.sources.source import STATUS, Source
-from toolcrib.sources.sources import Sources
-from toolcrib.sources.stored_tool import SCHEMA_FIELDS, StoredTool, get_records, records_after
+from toolcrib.sources.sources import Sources, replanned
+from toolcrib.sources.stored_tool import SCHEMA_FIELDS, StoredTool
 
 FORMAT = "toolcrib-catalog"
 VERSION = 1
@@ -57,97 +54,78 @@ def is_export(document: Any) -> bool:
     return True
 
 
-def export(catalog: Catalog, store: Store, after: str, source: str | None) -> Iterator[StoredTool]:
+def export(
+    catalog: Catalog, sources: Sources, after: str, source: str | None
+) -> Iterator[StoredTool]:
     """Yield a record for each tool, in the order of their names."""
-    prefix = prefix_of(source)
-    both: Iterator[StoredTool | Tool] = merge(
-        records_after(store, after, prefix), catalog.scan(after, prefix), key=lambda x: x.name
-    )
-    for _, same in groupby(both, key=lambda each: each.name):
-        first = next(same)
-        if source in (None, first.source):
-            yield first.but(digest="") if isinstance(first, StoredTool) else StoredTool.of(first)
+    prefix, name = prefix_of(source), attrgetter("name")
+    records = (row.value for row in sources.records(after, prefix))
+    both: Iterator[StoredTool | Tool] = merge(records, catalog.scan(after, prefix), key=name)
+    for _, same in groupby(both, key=name):
+        first = next(same)  # This is the record, if the tool has one.
+        if not source or source == first.source:
+            yield first.but() if isinstance(first, StoredTool) else StoredTool.of(first)
 
 
-def restore(
-    sources: Sources,
-    caller: Caller,
-    given: list[Source],
-    records: list[StoredTool],
-    *,
-    dry_run: bool,
-) -> Report:
+def restore(sources: Sources, caller: Caller, part: Export, dry_run: bool) -> Report:
     """Restore part of an export: some tools, and the sources that they belong to."""
     report, restored = Report(dry_run=dry_run), {}
-    for each in given:
-        try:
-            restored[each.name] = _restore_source(sources, caller, each, dry_run)
-        except (Invalid, Forbidden) as exc:
-            report.refused.append(Refusal(name=each.name, reason=str(exc)))
-
-    def attempt() -> Report:
-        plan = _plan(sources.catalog, sources.store, caller, restored, records)
-        if not dry_run:
-            plan.apply(sources.catalog)
-            added = Counter(plan.tools[name].source for name in plan.report.added)
-            for source in restored.values():
-                sources.registry.count(source.name, added[source.name])
-                sources.follow(source)
-        return plan.report
-
-    report.add(retrying(attempt))
+    for source in part.sources:
+        with report.refusing(source.name):
+            restored[source.name] = _restore_source(sources, caller, source, dry_run)
+    report.add(_restore_tools(sources, caller, restored, part.tools, dry_run))
+    if not dry_run:
+        for source in restored.values():
+            sources.catch_up(source)
     return report
 
 
 def _restore_source(sources: Sources, caller: Caller, source: Source, dry_run: bool) -> Source:
-    stored, now = sources.registry.find(source.name), sources.clock()
+    stored, now = sources.find(source.name), sources.clock()
     if caller != LOCAL and source.location and not is_url(source.location):
-        # The path is one of another machine.
-        moved = {"location": None, "uploaded_from": source.location, "sync_minutes": None}
-        source = source.model_copy(update=moved)
-    guards.check_source(caller, source, stored)
-    status = (stored or Source(name=source.name)).model_dump(include=STATUS)
-    source = source.model_copy(update=status | {"synced_at": now}).scheduled(now)
+        # The path belongs to another machine.
+        source = source.but(location=None, uploaded_from=source.location, sync_minutes=None)
+    old = stored or Source(name=source.name)
+    source.check(caller, old)
+    source = source.but(**old.model_dump(include=STATUS)).but(synced_at=now).scheduled(now)
     if not dry_run and (stored is None or stored.differs_from(source)):
-        sources.registry.change(source.name, lambda _: source)
-        sources.refresh(source.name)  # For any of its tools that the export lacks.
+        sources.update(source.name, lambda _: source)
+        sources.refresh(source.name)  # This reaches any of its tools that the export lacks.
     return source
 
 
-def _plan(
-    catalog: Catalog,
-    store: Store,
+@replanned
+def _restore_tools(
+    sources: Sources,
     caller: Caller,
-    sources: dict[str, Source],
+    restored: dict[str, Source],
     records: list[StoredTool],
+    dry_run: bool,
+) -> Report:
+    stored = sources.read([record.name for record in records if is_tool_name(record.name)])
+    return sources.apply(plan_restore(stored, records, restored, caller), dry_run)
+
+
+def plan_restore(
+    stored: Stored, records: list[StoredTool], sources: dict[str, Source], caller: Caller
 ) -> Plan:
-    """An export is a file like any other, so everything in it is admitted again."""
-    names = [name for r in records if is_tool_name(name := str(r.definition.get("name")))]
-    earlier = get_records(store, names)
-    plan = Plan(catalog.get_many(names))
+    """Admit every record again, since an export may have been edited. Nothing is removed."""
+    plan = Plan(stored)
     seen: set[str] = set()
     for given in records:
-        name = str(given.definition.get("name"))
-        try:
-            if name in seen:
+        with plan.report.refusing(given.name):
+            if given.name in seen:
                 raise Invalid("An earlier definition has this name. That one is kept.")
-            seen.add(name)
+            seen.add(given.name)
             record, source = _checked(given, sources)
-            tool, stored = record.tool(source), plan.stored.get(name)
-            if stored and stored.source != tool.source:
+            old = stored.tools.get(record.name)
+            if old and old.source != record.source:
                 raise Invalid("A tool of another source, or of none, has this name.")
-            for each in (tool, record.but(overrides={}).tool(source)):
-                guards.check_tool(caller, each, stored)
-        except (Invalid, Forbidden) as exc:
-            plan.report.refused.append(Refusal(name=name, reason=str(exc)))
-            continue
-        if record.state != "listed" and stored:
-            continue  # Restoring removes nothing.
-        if source or record.overrides or name in earlier:
-            plan.keep(record, earlier.get(name))
-        if record.state == "listed":
-            plan.set(tool)
-            plan.report_stored(record, source)
+            # Overrides can be taken back later, so the tool must also pass without them.
+            for each in (record, record.but(overrides={})):
+                check_tool(caller, each.tool(source), old)
+            if record.state == "listed" or old is None:
+                plan.put(record, source)
     return plan
 
 
@@ -166,10 +144,9 @@ def _checked(record: StoredTool, sources: dict[str, Source]) -> tuple[StoredTool
         stated = set(record.overrides)
         if stated & SCHEMA_FIELDS:
             stated |= SCHEMA_FIELDS
-        overrides = _admit(fields, source).model_dump(mode="json", include=stated)
-        overrides = {
-            key: overrides[key] for key in [*record.overrides, *stated] if key in overrides
-        }
+        admitted = _admit(fields, source).model_dump(mode="json", include=stated)
+        # The order of the keys is kept, so that the next export reads the same.
+        overrides = {key: admitted[key] for key in [*record.overrides, *stated] if key in admitted}
     definition = tool.model_dump(mode="json", exclude_unset=True)
     return StoredTool(definition=definition, overrides=overrides, state=record.state), source
 
