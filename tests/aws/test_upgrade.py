@@ -4,7 +4,6 @@ import secrets
 from dataclasses import replace
 
 import pytest
-from toolcrib.lambdas.app import AwsApp
 
 from tests.aws.stack import aws
 from tests.upgrade import recording
@@ -12,7 +11,7 @@ from tests.upgrade.test_stored import TestStored
 from tests.upgrade.upgraded import Clock, client, outside, upgraded
 from toolcrib.backends.local.queue import ThreadQueue
 from toolcrib.backends.local.secrets import EnvironmentSecrets
-from toolcrib.bootstrap import App
+from toolcrib.bootstrap import App, AwsApp
 from toolcrib.settings import AwsSettings
 
 __all__ = ["TestStored", "client", "outside", "upgraded"]
