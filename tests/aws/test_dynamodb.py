@@ -14,7 +14,7 @@ from tests.contract.test_store import noise
 from toolcrib.backends.aws.clients import client
 from toolcrib.backends.aws.rows import address
 from toolcrib.errors import Conflict, Unavailable
-from toolcrib.ports import ABSENT, Delete, Put
+from toolcrib.ports import ABSENT, FORMAT_VERSION, Delete, Put
 
 
 @pytest.fixture
@@ -116,7 +116,7 @@ def test_keys_that_a_batch_leaves_unread_are_asked_for_again(store, part, networ
 
 
 def test_a_row_of_a_later_format_is_refused(store, part, deployed_app):
-    row = address(part, "k") | {"fmt": {"N": "2"}}
+    row = address(part, "k") | {"fmt": {"N": str(FORMAT_VERSION + 1)}}
     aws("dynamodb").put_item(TableName=deployed_app.settings.table, Item=row)
 
     with pytest.raises(Unavailable, match="later toolcrib"):

@@ -11,7 +11,7 @@ import math
 import os
 import tempfile
 import zlib
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import replace
 from pathlib import Path
 
@@ -37,38 +37,57 @@ def row_bytes(value):
 
 
 class CountingStore:
+    """Counts in all, and for each partition."""
+
     def __init__(self, store):
-        self._store, self.count = store, Counter()
+        self._store, self.count, self.by_partition = store, Counter(), defaultdict(Counter)
 
     def get(self, partition, key):
         item = self._store.get(partition, key)
-        self._read([item] if item else [])
+        self._query(partition, [item] if item else [])
         return item
 
     def scan(self, partition, **bounds):
-        self._read(items := self._store.scan(partition, **bounds))
+        self._query(partition, items := self._store.scan(partition, **bounds))
         return items
 
+    def scan_across(self, partitions, **bounds):
+        for partition in partitions:
+            self.scan(partition, **bounds)
+        return self._store.scan_across(partitions, **bounds)
+
     def get_many(self, partition, keys):
-        items = self._store.get_many(partition, keys)
-        units = sum(math.ceil(row_bytes(item.value) / 4096) for item in items.values())
-        # The catalog's tools are read in a transaction, at twice the price.
-        units = (units + len(keys) - len(items)) * (2 if partition.startswith("catalog/") else 1)
-        self.count.update(requests=math.ceil(len(keys) / 100), reads=units)
+        return self.get_across(dict.fromkeys(keys, partition))
+
+    def get_across(self, partitions):
+        items = self._store.get_across(partitions)
+        for key, partition in partitions.items():
+            units = math.ceil(row_bytes(items[key].value) / 4096) if key in items else 1
+            # The catalog's tools are read in a transaction, at twice the price.
+            self._charge(partition, reads=units * (2 if partition.startswith("catalog/") else 1))
+        self.count.update(requests=math.ceil(len(partitions) / 100))
         return items
 
     def write(self, writes):
-        units = sum(math.ceil(row_bytes(getattr(w, "value", b"")) / 1024) for w in writes)
-        self.count.update(requests=1, writes=units * (2 if len(writes) > 1 else 1))
+        for write in writes:
+            # A write costs by the larger of the new row and the one that it replaces or deletes.
+            rows = [write, self._store.get(write.partition, write.key)]
+            units = math.ceil(max(row_bytes(getattr(row, "value", b"")) for row in rows) / 1024)
+            self._charge(write.partition, writes=units * (2 if len(writes) > 1 else 1))
+        self.count.update(requests=1)
         self._store.write(writes)
 
     def add(self, partition, key, amount, expires_at):
-        self.count.update(requests=1, **{"writes" if amount else "reads": 1})
+        self._charge(partition, requests=1, **{"writes" if amount else "reads": 1})
         return self._store.add(partition, key, amount, expires_at)
 
-    def _read(self, items):
+    def _query(self, partition, items):
         size = sum(row_bytes(item.value) for item in items)
-        self.count.update(requests=1, reads=max(math.ceil(size / 4096), 1))
+        self._charge(partition, requests=1, reads=max(math.ceil(size / 4096), 1))
+
+    def _charge(self, partition, **units):
+        self.count.update(units)
+        self.by_partition[partition].update(units)
 
     def send(self, task, delay_s=0):
         """Stands for the queue too, which these features do not need."""

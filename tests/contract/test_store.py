@@ -81,6 +81,28 @@ class TestStore:
             inside = [key for key in keys if after < key and (before is None or key < before)]
             assert [item.key for item in found] == inside[:: -1 if reverse else 1][:limit]
 
+    def test_several_partitions_are_read_as_one(self, store, part):
+        homes = {f"{n:02}": f"{part}-{n * n % 5}" for n in range(30)}
+        store.write([Put(home, key, key.encode()) for key, home in homes.items()])
+        partitions = [f"{part}-{n}" for n in range(5)]
+
+        def keys(**bounds):
+            return [item.key for item in store.scan_across(partitions, **bounds)]
+
+        assert keys() == sorted(homes)
+        assert keys(after="03", limit=4) == ["04", "05", "06", "07"]
+        assert keys(before="20", limit=3, reverse=True) == ["19", "18", "17"]
+        found = store.get_across(homes | {"00": f"{part}-1", "nothing": part})
+        assert {key: item.value.decode() for key, item in found.items()} == {
+            key: key for key in homes if key != "00"
+        }
+
+    def test_an_item_tells_when_it_expires(self, store, part):
+        later = time.time() + 600
+        store.write([Put(part, "k", b"", expires_at=later)])
+
+        assert store.get(part, "k").expires_at == pytest.approx(later, abs=1)
+
     def test_a_scan_goes_on_past_a_megabyte(self, store, part):
         store.write([Put(part, f"{n:02}", noise(30_000, n)) for n in range(50)])
 

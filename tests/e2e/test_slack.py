@@ -16,7 +16,7 @@ from tests.unit.mcp.slack_standin import BOT, TEAM, TOKEN, Slack
 from tests.unit.mcp.workshop import OverHttp
 from toolcrib.api.app import create_api
 from toolcrib.catalog.admit import admit
-from toolcrib.delivery.slack.replies import SlackReplies
+from toolcrib.delivery.slack import SlackReplies
 from toolcrib.errors import Invalid, RateLimited, Unavailable
 
 pytestmark = pytest.mark.usefixtures("words_only")

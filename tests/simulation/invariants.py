@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from tests.simulation.cast import NEED_APPROVAL, REPEATABLE
 
 # What outlives a thread.
-_LASTING = ("catalog/", "keys", "destinations", "budgets/")
+_LASTING = ("catalog/", "keys", "destinations", "budgets/", "format")
 
 
 def violations(world):

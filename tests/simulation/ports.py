@@ -23,10 +23,19 @@ class MemoryStore:
         self._point("before a read")
         return {key: item for key in sorted(keys) if (item := self.partitions[partition].get(key))}
 
-    def scan(self, partition, *, after="", before=None, limit=None, reverse=False):
+    def get_across(self, partitions):
         self._point("before a read")
-        items = sorted(self.partitions[partition].items(), reverse=reverse)
-        return [i for key, i in items if after < key and (before is None or key < before)][:limit]
+        found = {key: self.partitions[name].get(key) for key, name in sorted(partitions.items())}
+        return {key: item for key, item in found.items() if item}
+
+    def scan(self, partition, **bounds):
+        return self.scan_across([partition], **bounds)
+
+    def scan_across(self, partitions, *, after="", before=None, limit=None, reverse=False):
+        self._point("before a read")
+        items = [item for name in partitions for item in self.partitions[name].values()]
+        inside = [i for i in items if after < i.key and (before is None or i.key < before)]
+        return sorted(inside, key=lambda item: item.key, reverse=reverse)[:limit]
 
     def write(self, writes):
         assert len({(w.partition, w.key) for w in writes}) == len(writes) <= MAX_WRITES

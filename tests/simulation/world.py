@@ -22,6 +22,7 @@ from toolcrib.delivery.destinations import Address
 from toolcrib.errors import Conflict, Unavailable
 from toolcrib.ports import Backend
 from toolcrib.settings import Settings
+from toolcrib.tables import shards
 
 # Far more than any schedule needs.
 MAX_STEPS = 30_000
@@ -134,10 +135,14 @@ class World(logging.Handler):
             with suppress(Unavailable):
                 self.app.sweep()
 
-        scheduler, alarms = self.scheduler, self.store.partitions["alarms"]
-        while alarms or len(scheduler.actors) > 1:
+        def alarms():
+            partitions = [self.store.partitions[name] for name in shards("alarms")]
+            return [int(key[:12]) for partition in partitions for key in partition]
+
+        scheduler = self.scheduler
+        while alarms() or len(scheduler.actors) > 1:
             others = [a.wake_at for a in scheduler.actors if a is not scheduler.current]
-            quiet_until = min([*others, *(int(key[:12]) for key in alarms)])
+            quiet_until = min([*others, *alarms()])
             scheduler.sleep(max(quiet_until - scheduler.now, _SWEEP_EVERY_S))
             scheduler.start(Process("sweep"), sweep)
             scheduler.sleep(1)

@@ -9,6 +9,7 @@ from __future__ import annotations
 import threading
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cached_property, lru_cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, assert_never
@@ -18,6 +19,7 @@ from toolcrib.access.keys import Keys
 from toolcrib.catalog.catalog import Catalog
 from toolcrib.claude.client import new_client
 from toolcrib.errors import Invalid, NotFound
+from toolcrib.migration import MigratingStore
 from toolcrib.ports import Backend, Task
 from toolcrib.runs.run_settings import RunSettings
 from toolcrib.settings import AwsSettings, Settings
@@ -42,6 +44,9 @@ if TYPE_CHECKING:
 
 # The local indexer works in slices of this length, so that a process can end between two.
 _INDEX_SLICE_S = 3
+# How long each sweep, and the opening of a local home, may spend on moving 0.1.0's rows.
+_SWEEP_MIGRATION_S = 30
+_OPEN_MIGRATION_S = 1
 # The layer's build puts the embedding model beside the package.
 _BUNDLED_MODEL = Path(__file__).parents[1] / "embedding-model"
 
@@ -62,15 +67,18 @@ else:
 class App:
     # Whether a request takes its run's first steps itself, which saves a trip through the queue.
     works_inline = True
+    # How long 0.1.0 may work beside this release: a stack's update, and a worker's 15 minutes.
+    overlap_s = 3600
 
     def __init__(
         self, settings: Settings, backend: Backend, clock: Callable[[], float] = time.time
     ) -> None:
         self.settings = settings
-        self.backend = backend
+        self._migrating = MigratingStore(backend.store, clock)
+        self.backend = replace(backend, store=self._migrating)
         self.clock = clock
-        self.keys = Keys(backend.store, clock)
-        self.catalog = Catalog(backend.store, on_change=self.request_indexing)
+        self.keys = Keys(self.backend.store, clock)
+        self.catalog = Catalog(self.backend.store, on_change=self.request_indexing)
         self._run_settings = RunSettings.model_validate(settings)
         # A client is kept until its key changes.
         self._client_for = lru_cache(maxsize=1)(partial(new_client, settings))
@@ -191,7 +199,9 @@ class App:
 
     def sweep(self, ahead_s: float = 0) -> int:
         """Send again the tasks that have lost their worker or message, and those now due."""
-        return alarms.sweep(self.backend.store, self.backend.queue, self.clock() + ahead_s)
+        sent = alarms.sweep(self.backend.store, self.backend.queue, self.clock() + ahead_s)
+        self._migrating.migrate(_SWEEP_MIGRATION_S, self.overlap_s)
+        return sent
 
     def _check_run(self, caller: Caller, request: RunRequest) -> None:
         if request.reply_to:
@@ -208,6 +218,8 @@ class App:
 class LocalApp(App):
     # Here the queue costs nothing, and a worker's model call can outlast the request.
     works_inline = False
+    # Opening the file locks 0.1.0 out at once.
+    overlap_s = 0
 
     def __init__(self, settings: Settings, clock: Callable[[], float] = time.time) -> None:
         from toolcrib.backends.aws.cloud import AwsCloud
@@ -231,6 +243,8 @@ class LocalApp(App):
             cloud=AwsCloud(),
         )
         super().__init__(settings, backend, clock)
+        if not self._migrating.is_done():
+            self._migrating.migrate(_OPEN_MIGRATION_S, self.overlap_s)
 
     def request_indexing(self) -> None:
         self.backend.queue.send(Task("index"))

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Literal, Protocol
 
 # The layout of everything in the store. A backend refuses data of a later format.
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 # DynamoDB's limit for one transaction.
 MAX_WRITES = 100
@@ -20,6 +20,7 @@ class Item:
     key: str
     value: bytes
     version: str
+    expires_at: float | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,6 +44,13 @@ class Delete:
 Write = Put | Delete
 
 
+def check_transaction(writes: Sequence[Write]) -> None:
+    """Hold every backend to DynamoDB's rules for a transaction."""
+    places = {(write.partition, write.key) for write in writes}
+    if len(places) != len(writes) or len(writes) > MAX_WRITES:
+        raise ValueError(f"A transaction holds at most {MAX_WRITES} distinct items.")
+
+
 class Store(Protocol):
     """Values of any size, sorted by key within a partition.
 
@@ -64,6 +72,20 @@ class Store(Protocol):
         reverse: bool = False,
     ) -> list[Item]:
         """Return the items with `after < key < before`, in the order of their UTF-8 bytes."""
+
+    def get_across(self, partitions: Mapping[str, str]) -> dict[str, Item]:
+        """Like `get_many`, for items in several partitions. Each key maps to its partition."""
+
+    def scan_across(
+        self,
+        partitions: Sequence[str],
+        *,
+        after: str = "",
+        before: str | None = None,
+        limit: int | None = None,
+        reverse: bool = False,
+    ) -> list[Item]:
+        """Like `scan`, as if the partitions were one."""
 
     def write(self, writes: Sequence[Write]) -> None:
         """Apply up to MAX_WRITES writes to distinct items, durably: all of them or none.

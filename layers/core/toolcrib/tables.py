@@ -2,12 +2,18 @@
 
 A table builds writes and leaves it to its user to join them in one transaction, so that a row and
 its alarm, say, are saved together.
+
+DynamoDB limits the throughput of each partition, so nothing that every run uses may lie in just
+one. Rows that are written often are spread over shards, and rows that are read often are copied.
 """
 
+import random
+import zlib
 from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Generic, TypeVar
+from functools import lru_cache
+from typing import Any, Generic, TypeVar
 
 from pydantic import TypeAdapter
 
@@ -19,6 +25,23 @@ T = TypeVar("T")
 # How many items a scan asks the store for at once.
 _SCAN_ITEMS = 500
 
+# How many shards a table has. These are part of the store's format, and docs/timings.md has the
+# throughput that they give. A scan reads every shard, so no table has more than it needs.
+_SHARDS = {"runs": 256, "alarms": 64}
+_USUAL_SHARDS = 16
+
+
+@lru_cache(maxsize=1024)
+def shards(name: str) -> tuple[str, ...]:
+    """Return the partitions over which a table is spread."""
+    return tuple(f"{name}#{number}" for number in range(_SHARDS.get(name, _USUAL_SHARDS)))
+
+
+def shard_of(name: str, key: str) -> str:
+    """Return the partition in which a spread table keeps this key."""
+    partitions = shards(name)
+    return partitions[zlib.crc32(key.encode()) % len(partitions)]
+
 
 @dataclass(frozen=True, slots=True)
 class Row(Generic[T]):
@@ -26,6 +49,8 @@ class Row(Generic[T]):
     value: T
     # Pass it as `if_version` to write only if the row has not changed since this read.
     version: str
+    # The value's size as JSON, if the row was read from the store.
+    size_bytes: int = 0
 
 
 class Table(Generic[T]):
@@ -39,13 +64,12 @@ class Table(Generic[T]):
         return row.value if row else None
 
     def row(self, key: str) -> Row[T] | None:
-        item = self._store.get(self._partition, key)
+        item = self._store.get(self._partition_of(key), key)
         return self._decode(item) if item else None
 
     def rows(self, keys: Collection[str]) -> dict[str, Row[T]]:
         """Return those of the rows that exist."""
-        items = self._store.get_many(self._partition, keys)
-        return {key: self._decode(item) for key, item in items.items()}
+        return {key: self._decode(item) for key, item in self._get_many(keys).items()}
 
     def scan(
         self, after: str = "", before: str | None = None, limit: int | None = None
@@ -53,21 +77,30 @@ class Table(Generic[T]):
         """Yield the rows with `after < key < before` in order, and read them only as needed."""
         while limit is None or limit > 0:
             wanted = min(limit or _SCAN_ITEMS, _SCAN_ITEMS)
-            items = self._store.scan(self._partition, after=after, before=before, limit=wanted)
+            items = self._scan(after=after, before=before, limit=wanted)
             yield from map(self._decode, items)
             if len(items) < wanted:
                 return
             after, limit = items[-1].key, limit and limit - wanted
 
+    def page(self, after: str, limit: int) -> list[T]:
+        """Return the values of the first rows after a key."""
+        return [row.value for row in self.scan(after, limit=limit)]
+
+    def last_keys(self, before: str | None, limit: int) -> list[str]:
+        """Return the last keys before a key, the greatest first."""
+        return [item.key for item in self._scan(before=before, limit=limit, reverse=True)]
+
     def put(
         self, key: str, value: T, if_version: str | None = None, expires_at: float | None = None
     ) -> Put:
         """Return the write that stores the value. Nothing is stored until the store gets it."""
-        return Put(self._partition, key, self._json.dump_json(value), if_version, expires_at)
+        data = self._json.dump_json(value)
+        return Put(self._partition_of(key), key, data, if_version, expires_at)
 
     def delete(self, key: str, if_version: str | None = None) -> Delete:
         """Return the write that removes the row."""
-        return Delete(self._partition, key, if_version)
+        return Delete(self._partition_of(key), key, if_version)
 
     def save(
         self, key: str, value: T, if_version: str | None = None, expires_at: float | None = None
@@ -84,8 +117,56 @@ class Table(Generic[T]):
                 self.save(key, value, row.version if row else ABSENT)
                 return value
 
+    def _partition_of(self, key: str) -> str:
+        return self._partition
+
+    def _get_many(self, keys: Collection[str]) -> dict[str, Item]:
+        return self._store.get_many(self._partition, keys)
+
+    def _scan(self, **bounds: Any) -> list[Item]:
+        return self._store.scan(self._partition, **bounds)
+
     def _decode(self, item: Item) -> Row[T]:
-        return Row(item.key, self._json.validate_json(item.value), item.version)
+        # In a table of keys alone, 0.1.0 left the values empty.
+        value = self._json.validate_json(item.value or b"null")
+        return Row(item.key, value, item.version, len(item.value))
+
+
+class SpreadTable(Table[T]):
+    """A table whose rows are spread over shards by a hash of their keys."""
+
+    def _partition_of(self, key: str) -> str:
+        return shard_of(self._partition, key)
+
+    def _get_many(self, keys: Collection[str]) -> dict[str, Item]:
+        return self._store.get_across({key: self._partition_of(key) for key in keys})
+
+    def _scan(self, **bounds: Any) -> list[Item]:
+        return self._store.scan_across(shards(self._partition), **bounds)
+
+
+class CopiedTable(Table[T]):
+    """A table that keeps a copy of each row in every shard.
+
+    A row and its copies change in one transaction, so any copy is as fresh as the row.
+    """
+
+    def copy(self, key: str) -> T | None:
+        """Read one of the copies, chosen at random."""
+        item = self._store.get(random.choice(shards(self._partition)), key)
+        return self._decode(item).value if item else None
+
+    def save(
+        self, key: str, value: T, if_version: str | None = None, expires_at: float | None = None
+    ) -> None:
+        put = self.put(key, value, if_version, expires_at)
+        copies = [Put(shard, key, put.value, None, expires_at) for shard in shards(self._partition)]
+        self._store.write([put, *copies])
+
+    def remove(self, key: str) -> None:
+        """Delete a row and its copies now."""
+        copies = [Delete(shard, key) for shard in shards(self._partition)]
+        self._store.write([self.delete(key), *copies])
 
 
 _adapters: dict[object, TypeAdapter] = {}  # type: ignore[type-arg]

@@ -21,6 +21,7 @@ from toolcrib.errors import Invalid, NotFound
 from toolcrib.operations import destinations as operations
 from toolcrib.operations.threads import delete_thread
 from toolcrib.runs.models import RunRequest
+from toolcrib.tables import shards
 
 KEY, OLD_KEY = "whsec_bmV3IGtleSBuZXcga2V5IG5ldyBrZXk=", "whsec_b2xkIGtleSBvbGQga2V5IG9sZCBrZXk="
 
@@ -189,7 +190,7 @@ def test_a_discarded_delivery_stays_gone_even_if_an_attempt_was_under_way(world,
 
 def test_nothing_of_a_deleted_thread_is_kept_or_sent(world, hook):
     world.end_a_run(thread_id="Zanzibar", metadata={"to": "Zanzibar"})
-    assert b"Zanzibar" not in world.app.backend.store.scan("deliveries")[0].value
+    assert b"Zanzibar" not in world.app.backend.store.scan_across(shards("deliveries"))[0].value
 
     delete_thread(world.app, LOCAL, "Zanzibar")
     world.work()

@@ -6,15 +6,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from toolcrib.delivery.slack import approvals
-from toolcrib.delivery.slack.text import from_slack, to_slack
+from toolcrib.delivery.slack_text import approval_request, from_slack, to_slack
 
 RUN = {"id": "run_1", "user": "UASKER"}
 
 
 def request(arguments, destructive=False, approvers=()):
     call = {"call_id": "c", "tool": "refund", "input": arguments, "destructive": destructive}
-    return approvals.request(RUN, call, approvers)
+    return approval_request(RUN, call, approvers)
 
 
 def buttons(message):

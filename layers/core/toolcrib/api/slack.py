@@ -13,8 +13,7 @@ from toolcrib.access.caller import Caller
 from toolcrib.bootstrap import App
 from toolcrib.catalog.tool import Json
 from toolcrib.delivery.deliveries import SLACK
-from toolcrib.delivery.slack import approvals
-from toolcrib.delivery.slack.text import escape, from_slack
+from toolcrib.delivery.slack_text import approval_outcome, escape, from_slack, may_decide
 from toolcrib.errors import (
     Conflict,
     Forbidden,
@@ -85,7 +84,7 @@ class _Place:
     """Where a person wrote or pressed a button. A notice that fails is logged, and not retried."""
 
     def __init__(self, app: App, channel: str, thread_ts: str | None, user: str) -> None:
-        from toolcrib.delivery.slack.workspace import Workspace
+        from toolcrib.delivery.slack import Workspace
 
         self.workspace = Workspace(app.backend.own_secrets, app.settings.slack_api_url, _TIMEOUT_S)
         self.channel, self.thread_ts, self.user = channel, thread_ts, user
@@ -140,7 +139,7 @@ def _on_press(app: App, place: _Place, ts: str, run_id: str, call_id: str, appro
         call = next((call for call in run["pending"] if call["call_id"] == call_id), None)
         if call is None:
             raise Conflict("This call is no longer waiting.")
-        if not approvals.may_decide(run, call, place.user, approve, app.settings.slack_approvers):
+        if not may_decide(run, call, place.user, approve, app.settings.slack_approvers):
             who = "" if call["destructive"] and approve else "the person who asked or "
             raise Forbidden(f"Only {who}a listed approver can do that.")
         body = runs.Approval(call_id=call_id, approve=approve, user=place.user, wait_seconds=0)
@@ -148,7 +147,7 @@ def _on_press(app: App, place: _Place, ts: str, run_id: str, call_id: str, appro
     except (Conflict, Forbidden, NotFound) as exc:
         place.tell(str(exc))
     else:
-        place.replace(ts, approvals.decided(call, place.user, approve))
+        place.replace(ts, approval_outcome(call, place.user, approve))
 
 
 def _caller(app: App) -> Caller:

@@ -86,6 +86,11 @@ class Catalog:
         copy = self._store.get(random.choice(_REVISION_COPIES), "latest")
         return int(copy.value) if copy else self._logged_revision()
 
+    def copy_revision(self) -> None:
+        """Log an empty change if the revision has no copies, as in a catalog from 0.1.0."""
+        if self._store.get(_REVISION_COPIES[0], "latest") is None and self._logged_revision():
+            self._append([], [])
+
     def entries(self) -> list[Tool]:
         """Return the enabled tools that are Anthropic's own entries, without reading the rest."""
         tools = self.get_many([item.key for item in self._store.scan(_ENTRIES)])
@@ -133,9 +138,12 @@ class Catalog:
             self._on_change()
 
     def _commit(self, names: list[str], writes: list[Write]) -> None:
-        if not names:
+        if names:
+            self._append(names, writes)
+        else:
             self._store.write(writes)
-            return
+
+    def _append(self, names: list[str], writes: list[Write]) -> None:
         while True:
             revision = self._logged_revision() + 1
             entry = self._log.put(f"{revision:012d}", names, ABSENT)

@@ -1,7 +1,7 @@
 """The outbox. A delivery is written with the step that causes it, and stays until it is sent.
 
-It holds ids only. The run is read when it is sent, so no copy outlives its thread, and news of a
-wait is dropped once the wait is over.
+A delivery holds only ids, and its run is read when it is sent. So no copy of a run outlives its
+thread, and a notice that a run waits is not sent once the wait is over.
 """
 
 from __future__ import annotations
@@ -16,11 +16,12 @@ from typing import TYPE_CHECKING, Literal
 from pydantic import BaseModel, ConfigDict
 
 from toolcrib.access.caller import Caller
-from toolcrib.alarms import clear_alarm, set_alarm
+from toolcrib.alarms import move_alarm, set_alarm
 from toolcrib.delivery.destinations import Destinations
 from toolcrib.errors import Conflict, Invalid, NotFound, RateLimited, ToolcribError
-from toolcrib.ports import Backend, Delete, Put, Task, Write
+from toolcrib.ports import Backend, Task, Write
 from toolcrib.settings import Settings
+from toolcrib.tables import Row, SpreadTable
 
 if TYPE_CHECKING:
     from toolcrib.runs.models import Run
@@ -36,7 +37,6 @@ LEASE_S = 120
 _EARLY_S = 2
 # SQS's longest delay. Longer waits are left to the sweep.
 _MAX_DELAY_S = 900
-_PARTITION = "deliveries"
 
 log = logging.getLogger(__name__)
 
@@ -67,18 +67,19 @@ class Deliveries:
     ) -> None:
         self.destinations = Destinations(backend.store)
         self._backend = backend
-        self._store = backend.store
+        self._table = SpreadTable(backend.store, "deliveries", Delivery)
         self._settings = settings
         self._clock = clock
         self._read_run = read_run
 
     def check(self, name: str, caller: Caller) -> None:
         """Raise Invalid unless the caller's runs may reply to this destination."""
-        if not name == caller.name == SLACK:
-            try:
-                self.destinations.get(name)
-            except NotFound as exc:
-                raise Invalid(f"reply_to: {exc}") from None
+        if name == SLACK and caller.name == SLACK:
+            return
+        try:
+            self.destinations.get(name)
+        except NotFound as exc:
+            raise Invalid(f"reply_to: {exc}") from None
 
     def outbox(
         self, run: Run, reply_to: str | None, event_id: str
@@ -86,7 +87,11 @@ class Deliveries:
         """Return what to commit with the step that ends a run or makes it wait, and then send."""
         writes: list[Write] = []
         tasks = []
-        for destination in filter(None, [reply_to, self._settings.event_bus and EVENTS]):
+        destinations = [reply_to] if reply_to else []
+        if self._settings.event_bus:
+            destinations.append(EVENTS)
+        now = self._clock()
+        for destination in destinations:
             digest = hashlib.sha256(f"{run.id} {event_id} {destination}".encode()).hexdigest()
             delivery = Delivery(
                 id=f"msg_{digest[:32]}",
@@ -94,46 +99,42 @@ class Deliveries:
                 run_id=run.id,
                 run_status=run.status,
                 call_ids=[call.call_id for call in run.pending],
-                next_attempt_at=(now := self._clock()),
+                next_attempt_at=now,
             )
-            tasks.append(Task("delivery", delivery.id))
-            record = Put(_PARTITION, delivery.id, delivery.model_dump_json().encode())
-            writes += [record, set_alarm(tasks[-1], now)]
+            task = Task("delivery", delivery.id)
+            tasks.append(task)
+            writes += [self._table.put(delivery.id, delivery), set_alarm(task, now)]
         return writes, tasks
 
     def deliver(self, delivery_id: str) -> None:
         """Make one attempt, if one is due and nobody else is making it."""
         with suppress(NotFound, Conflict):
-            delivery, version = self._read(delivery_id)
-            now = self._clock()
-            if delivery.next_attempt_at is None or delivery.next_attempt_at > now + _EARLY_S:
+            row, now = self._row(delivery_id), self._clock()
+            due_at = row.value.next_attempt_at
+            if due_at is None or due_at > now + _EARLY_S:
                 return
-            delivery, version = self._update(
-                delivery, version, attempts=delivery.attempts + 1, next_attempt_at=now + LEASE_S
-            )
+            row = self._update(row, attempts=row.value.attempts + 1, next_attempt_at=now + LEASE_S)
             try:
-                self._send(delivery)
+                self._send(row.value)
             except Exception as exc:  # noqa: BLE001  A bug too has to end as a visible failure.
-                self._postpone(delivery, version, exc)
+                self._postpone(row, exc)
             else:
-                self._delete(delivery, version)
+                self._delete(row)
 
     def page(self, after: str, limit: int) -> list[Delivery]:
-        items = self._store.scan(_PARTITION, after=after, limit=limit)
-        return [Delivery.model_validate_json(item.value) for item in items]
+        return self._table.page(after, limit)
 
     def retry(self, delivery_id: str) -> Delivery:
         """Begin the attempts again, now."""
-        delivery, _ = self._update(
-            *self._read(delivery_id), status="pending", attempts=0, next_attempt_at=self._clock()
-        )
-        self._backend.queue.send(Task("delivery", delivery.id))
-        return delivery
+        row = self._row(delivery_id)
+        row = self._update(row, status="pending", attempts=0, next_attempt_at=self._clock())
+        self._backend.queue.send(Task("delivery", delivery_id))
+        return row.value
 
     def discard(self, delivery_id: str) -> Delivery:
-        delivery, version = self._read(delivery_id)
-        self._delete(delivery, version)
-        return delivery
+        row = self._row(delivery_id)
+        self._delete(row)
+        return row.value
 
     def _send(self, delivery: Delivery) -> None:
         try:
@@ -149,12 +150,14 @@ class Deliveries:
             }
             kind = f"Run {delivery.run_status}"
             self._backend.cloud.put_event(self._settings.event_bus, kind, json.dumps(detail))
-        elif not delivery.call_ids or any(c.call_id in delivery.call_ids for c in run.pending):
+            return
+        still_waits = any(call.call_id in delivery.call_ids for call in run.pending)
+        if still_waits or not delivery.call_ids:
             self._reply(delivery, run)
 
     def _reply(self, delivery: Delivery, run: Run) -> None:
         if delivery.destination == SLACK:
-            from toolcrib.delivery.slack.replies import SlackReplies
+            from toolcrib.delivery.slack import SlackReplies
 
             slack = SlackReplies(self._backend, self._settings, self._clock)
             slack.deliver(run.model_dump(mode="json"), delivery.id)
@@ -170,7 +173,8 @@ class Deliveries:
             keys = self._backend.secrets.get(destination.secret, fresh=delivery.attempts > 1)
             post(url, keys, delivery.id, body, self._clock())
 
-    def _postpone(self, delivery: Delivery, version: str, exc: Exception) -> None:
+    def _postpone(self, row: Row[Delivery], exc: Exception) -> None:
+        delivery = row.value
         fields = {"delivery_id": delivery.id, "run_id": delivery.run_id}
         error = str(exc)[:1000]
         if not isinstance(exc, ToolcribError):
@@ -178,37 +182,30 @@ class Deliveries:
             error = f"toolcrib failed with {type(exc).__name__}. See its log."
         if isinstance(exc, Invalid) or delivery.attempts > len(BACKOFF_S):
             log.error("delivery failed", extra=fields)
-            self._update(delivery, version, status="failed", next_attempt_at=None, error=error)
+            self._update(row, status="failed", next_attempt_at=None, error=error)
             return
         wait_s = BACKOFF_S[delivery.attempts - 1]
         if isinstance(exc, RateLimited):
             wait_s = min(max(wait_s, exc.retry_after_s), BACKOFF_S[-1])
-        self._update(delivery, version, next_attempt_at=self._clock() + wait_s, error=error)
+        self._update(row, next_attempt_at=self._clock() + wait_s, error=error)
         if wait_s <= _MAX_DELAY_S:
             self._backend.queue.send(Task("delivery", delivery.id), wait_s)
 
-    def _read(self, delivery_id: str) -> tuple[Delivery, str]:
-        if item := self._store.get(_PARTITION, delivery_id):
-            return Delivery.model_validate_json(item.value), item.version
+    def _row(self, delivery_id: str) -> Row[Delivery]:
+        if row := self._table.row(delivery_id):
+            return row
         raise NotFound(f"There is no unsent delivery {delivery_id!r}.")
 
-    def _update(self, old: Delivery, version: str, **changes: object) -> tuple[Delivery, str]:
-        new, task = old.model_copy(update=changes), Task("delivery", old.id)
-        alarms: list[Write] = []
+    def _update(self, row: Row[Delivery], **changes: object) -> Row[Delivery]:
+        old, new = row.value, row.value.model_copy(update=changes)
         expires_at = None
-        if old.next_attempt_at is not None:
-            alarms.append(clear_alarm(task, old.next_attempt_at))
-        if new.next_attempt_at is not None:
-            alarms.append(set_alarm(task, new.next_attempt_at))
-        else:
+        if new.status == "failed":
             expires_at = self._clock() + self._settings.thread_days * 86_400
-        record = Put(_PARTITION, new.id, new.model_dump_json().encode(), version, expires_at)
-        # Within one second the two alarms are one item, and setting it wins.
-        self._store.write([record, *{alarm.key: alarm for alarm in alarms}.values()])
-        return new, record.version
+        put = self._table.put(row.key, new, row.version, expires_at)
+        alarms = move_alarm(Task("delivery", row.key), old.next_attempt_at, new.next_attempt_at)
+        self._backend.store.write([put, *alarms])
+        return Row(row.key, new, put.version)
 
-    def _delete(self, delivery: Delivery, version: str) -> None:
-        writes = [Delete(_PARTITION, delivery.id, version)]
-        if delivery.next_attempt_at is not None:
-            writes.append(clear_alarm(Task("delivery", delivery.id), delivery.next_attempt_at))
-        self._store.write(writes)
+    def _delete(self, row: Row[Delivery]) -> None:
+        alarms = move_alarm(Task("delivery", row.key), row.value.next_attempt_at, None)
+        self._backend.store.write([self._table.delete(row.key, row.version), *alarms])

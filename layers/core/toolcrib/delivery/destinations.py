@@ -7,9 +7,9 @@ from pydantic import BaseModel, ConfigDict, HttpUrl, model_validator
 
 from toolcrib.catalog.target import SecretName
 from toolcrib.errors import Invalid, NotFound
-from toolcrib.ports import Delete, Put, Store
+from toolcrib.ports import Store
+from toolcrib.tables import CopiedTable
 
-_PARTITION = "destinations"
 # The built-in destinations start with "@", which these cannot.
 _NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 
@@ -40,26 +40,25 @@ class Destination(Address):
 
 class Destinations:
     def __init__(self, store: Store) -> None:
-        self._store = store
+        self._table = CopiedTable(store, "destinations", Destination)
 
     def get(self, name: str) -> Destination:
-        item = self._store.get(_PARTITION, name) if _NAME.fullmatch(name) else None
-        if item is None:
-            raise NotFound(f"There is no destination named {name!r}. An admin can add it.")
-        return Destination.model_validate_json(item.value)
+        # One that 0.1.0 stored has no copies until the migration ends.
+        if _NAME.fullmatch(name) and (found := self._table.copy(name) or self._table.get(name)):
+            return found
+        raise NotFound(f"There is no destination named {name!r}. An admin can add it.")
 
     def page(self, after: str, limit: int) -> list[Destination]:
-        items = self._store.scan(_PARTITION, after=after, limit=limit)
-        return [Destination.model_validate_json(item.value) for item in items]
+        return self._table.page(after, limit)
 
     def put(self, name: str, address: Address) -> Destination:
         if not _NAME.fullmatch(name):
             raise Invalid("A destination's name is 1 to 64 letters, digits, '_' and '-'.")
         destination = Destination(name=name, **dict(address))
-        self._store.write([Put(_PARTITION, name, destination.model_dump_json().encode())])
+        self._table.save(name, destination)
         return destination
 
     def delete(self, name: str) -> Destination:
         destination = self.get(name)
-        self._store.write([Delete(_PARTITION, name)])
+        self._table.remove(name)
         return destination

@@ -9,23 +9,25 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Protocol
 
-from pydantic import BaseModel, TypeAdapter
+from pydantic import BaseModel
 
 from toolcrib.alarms import clear_alarm, set_alarm
 from toolcrib.errors import Conflict, Unavailable
-from toolcrib.ports import ABSENT, Backend, Delete, Item, Put, Task, Write
+from toolcrib.ports import ABSENT, Backend, Task, Write
 from toolcrib.runs import entries as e
 from toolcrib.runs.models import Run
 from toolcrib.runs.run_settings import RunSettings
 from toolcrib.runs.summaries import Summaries
 from toolcrib.runs.thread import Head, Thread
+from toolcrib.tables import Row, SpreadTable, Table
 
 LEASE_S = 60
 # The threads that stay in memory, and their size as JSON. As objects they take several times that.
 _KEPT_THREADS = 32
 _KEPT_BYTES = 16_000_000
 _HEAD = "head"
-_PAGE = TypeAdapter(list[e.Entry])
+
+_Page = list[e.Entry]
 
 
 class Outbox(Protocol):
@@ -60,28 +62,27 @@ class Journal:
         return self._empty(secrets.token_hex(12), Head(owner=owner, thread_id=thread_id), ABSENT)
 
     def find(self, owner: str, thread_id: str) -> Thread | None:
-        item = self._store.get(*_name_place(owner, thread_id))
-        return self.load(ThreadName.model_validate_json(item.value).id) if item else None
+        name = self._names(owner).get(_name_key(thread_id))
+        return self.load(name.id) if name else None
 
     def names(self, owner: str, after: str, limit: int) -> dict[str, ThreadName]:
-        items = self._store.scan(f"threads/{owner}", after=after, limit=limit)
-        return {item.key: ThreadName.model_validate_json(item.value) for item in items}
+        return {row.key: row.value for row in self._names(owner).scan(after, limit=limit)}
 
     def load(self, id: str, *, even_deleted: bool = False, tries: int = 10) -> Thread | None:
         with self._keeping:
             kept = self._kept.pop(id, None)
-        item = self._store.get(f"journal/{id}", _HEAD)
-        if item is None:
+        row = self._head(id).row(_HEAD)
+        if row is None:
             return None
-        head = Head.model_validate_json(item.value)
+        head = row.value
         if head.deleted:
-            return self._empty(id, head, item.version) if even_deleted else None
+            return self._empty(id, head, row.version) if even_deleted else None
         # Pages never change, so a thread that was kept lacks only the later ones.
         if kept and kept.head.start == head.start and kept.head.length <= head.length:
-            thread, start = replace(kept, head=head, version=item.version), kept.head.length
+            thread, start = replace(kept, head=head, version=row.version), kept.head.length
         else:
-            thread, start = self._empty(id, head, item.version), head.start
-        pages = list(self._items(id, start, head.length))
+            thread, start = self._empty(id, head, row.version), head.start
+        pages = list(self._page_rows(id, start, head.length))
         if len(pages) < head.length - start:
             # The read overlapped a write, and saw its head but not yet its page.
             if tries == 1:
@@ -89,8 +90,8 @@ class Journal:
             time.sleep(0.05)
             return self.load(id, even_deleted=even_deleted, tries=tries - 1)
         for page in pages:
-            thread.size_bytes += len(page.value)
-            for entry in _PAGE.validate_json(page.value):
+            thread.size_bytes += page.size_bytes
+            for entry in page.value:
                 thread.apply(entry, int(page.key))
         return thread
 
@@ -111,27 +112,26 @@ class Journal:
                 del self._kept[next(iter(self._kept))]
 
     def pages(self, id: str, start: int, stop: int) -> Iterator[tuple[int, list[e.Entry]]]:
-        for item in self._items(id, start, stop):
-            yield int(item.key), _PAGE.validate_json(item.value)
+        for page in self._page_rows(id, start, stop):
+            yield int(page.key), page.value
 
     def messages(self, id: str, start: int, stop: int) -> Iterator[tuple[int, e.Accepted]]:
         for page, entries in self.pages(id, start, stop):
             yield from ((page, entry) for entry in entries if isinstance(entry, e.Accepted))
 
     def has_changed(self, thread: Thread) -> bool:
-        item = self._store.get(f"journal/{thread.id}", _HEAD)
-        return item is None or item.version != thread.version
+        row = self._head(thread.id).row(_HEAD)
+        return row is None or row.version != thread.version
 
     def save(self, thread: Thread) -> None:
         """Write the head and the unsaved entries at once, or raise Conflict and write nothing."""
-        head, partition = thread.head, f"journal/{thread.id}"
+        head = thread.head
         writes = self._move_alarm(thread)
         if thread.version == ABSENT:
             name = ThreadName(thread_id=head.thread_id, id=thread.id, created_at=self._clock())
-            value = name.model_dump_json().encode()
-            writes.append(Put(*_name_place(head.owner, head.thread_id), value, ABSENT))
+            writes.append(self._names(head.owner).put(_name_key(head.thread_id), name, ABSENT))
         if head.deleted:
-            writes.append(Delete(*_name_place(head.owner, head.thread_id)))
+            writes.append(self._names(head.owner).delete(_name_key(head.thread_id)))
 
         views, tasks = [], []
         settling = {entry.run for entry in thread.unsaved if isinstance(entry, e.Held | e.Ended)}
@@ -145,16 +145,17 @@ class Journal:
                     writes += more_writes
                     tasks += more_tasks
         if thread.unsaved:
-            page = _PAGE.dump_json(thread.unsaved)
-            writes.append(Put(partition, _key(head.length), page))
-            thread.size_bytes += len(page)
+            page = self._pages(thread.id).put(_key(head.length), thread.unsaved)
+            writes.append(page)
+            thread.size_bytes += len(page.value)
             head.length += 1
-        # Not under a worker, which may have a result or tokens to add to a run that was cancelled.
+        # Later loads skip the pages that no run needs. While a worker holds the thread they skip
+        # no more, since it may still add a result or tokens to a run that was cancelled.
         if not head.leased_until:
             needed = min([thread.segment_page, *(run.first_page for run in thread.queue)])
             head.start = max(head.start, needed)
 
-        put_head = Put(partition, _HEAD, head.model_dump_json().encode(), thread.version)
+        put_head = self._head(thread.id).put(_HEAD, head, thread.version)
         self._store.write([put_head, *writes])
         thread.version, thread.unsaved = put_head.version, []
         for view in views:
@@ -172,28 +173,35 @@ class Journal:
 
     def erase(self, thread: Thread) -> None:
         """Remove what a deleted thread stored. The head goes last, so its alarm repeats this."""
-        partition = f"journal/{thread.id}"
         self._backend.blobs.delete(f"results/{thread.id}")
-        for item in self._items(thread.id, 0, thread.head.length):
-            # On condition: once the page is gone, an idempotency key may use a run's id again.
-            writes: list[Write] = [Delete(partition, item.key, item.version)]
-            for entry in _PAGE.validate_json(item.value):
+        for page in self._page_rows(thread.id, 0, thread.head.length):
+            # The delete is conditional because a second eraser may be slower. By then the run's
+            # idempotency key may have begun a new run with the same id, whose summary must stay.
+            writes: list[Write] = [self._pages(thread.id).delete(page.key, page.version)]
+            for entry in page.value:
                 if isinstance(entry, e.Accepted):
                     writes += self.summaries.erasures(entry)
             with suppress(Conflict):
                 self._store.write(writes)
         alarms = [clear_alarm(*thread.head.alarm)] if thread.head.alarm else []
-        self._store.write([Delete(partition, _HEAD), *alarms])
+        self._store.write([self._head(thread.id).delete(_HEAD), *alarms])
 
     def _empty(self, id: str, head: Head, version: str) -> Thread:
         return Thread(id, head, self._clock, self._settings, version)
 
-    def _items(self, id: str, start: int, stop: int) -> Iterator[Item]:
-        while start < stop:
-            after = _key(start - 1) if start else ""
-            items = self._store.scan(f"journal/{id}", after=after, before=_key(stop), limit=500)
-            yield from items
-            start = int(items[-1].key) + 1 if items else stop
+    def _names(self, owner: str) -> Table[ThreadName]:
+        return SpreadTable(self._store, f"threads/{owner}", ThreadName)
+
+    def _head(self, id: str) -> Table[Head]:
+        return Table(self._store, f"journal/{id}", Head)
+
+    def _pages(self, id: str) -> Table[_Page]:
+        """The pages share the head's partition, where their keys sort before its key."""
+        return Table(self._store, f"journal/{id}", _Page)
+
+    def _page_rows(self, id: str, start: int, stop: int) -> Iterator[Row[_Page]]:
+        after = _key(start - 1) if start else ""
+        return self._pages(id).scan(after, _key(stop), limit=max(stop - start, 0))
 
     def _move_alarm(self, thread: Thread) -> list[Write]:
         """A thread always has one alarm: for its next step, or else for its expiry."""
@@ -204,10 +212,10 @@ class Journal:
             at = int(due_at if due_at > now else now + LEASE_S)
         else:
             task = Task("thread", thread.id)
-            at = int(
-                now + (LEASE_S if thread.head.deleted else thread.settings.thread_days * 86_400)
-            )
+            keep_s = thread.settings.thread_days * 86_400
+            at = int(now + (LEASE_S if thread.head.deleted else keep_s))
         old = thread.head.alarm
+        # An alarm that is only a little early may stay, which saves most steps two writes.
         if old and old[0] == task and 0 <= at - old[1] < LEASE_S / 2:
             return []
         thread.head.alarm = (task, at)
@@ -218,5 +226,5 @@ def _key(page: int) -> str:
     return f"{page:010d}"
 
 
-def _name_place(owner: str, thread_id: str) -> tuple[str, str]:
-    return f"threads/{owner}", hashlib.sha256(thread_id.encode()).hexdigest()
+def _name_key(thread_id: str) -> str:
+    return hashlib.sha256(thread_id.encode()).hexdigest()

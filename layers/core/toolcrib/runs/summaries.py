@@ -1,19 +1,17 @@
-"""Each run's record: a copy of its state, written with the journal, so that polling is one read."""
+"""Each run's summary: a copy of its state, saved with the journal, so that polling is one read."""
 
 import threading
+from types import NoneType
 from typing import Literal
 from weakref import WeakValueDictionary
 
 from pydantic import BaseModel
 
-from toolcrib.ports import ABSENT, Delete, Put, Store, Write
+from toolcrib.ports import ABSENT, Store, Write
 from toolcrib.runs import entries as e
 from toolcrib.runs.models import Run
 from toolcrib.runs.thread import Progress, Searched, Thread
-
-_RECORDS = "runs"
-# Two lists in the order of time: every run, and those that wait.
-_LISTS = {None: "runs/all", "waiting": "runs/waiting"}
+from toolcrib.tables import SpreadTable
 
 
 class RunSummary(BaseModel):
@@ -27,25 +25,23 @@ class RunSummary(BaseModel):
 
 class Summaries:
     def __init__(self, store: Store) -> None:
-        self._store = store
+        self._summaries = SpreadTable(store, "runs", RunSummary)
+        # Two lists of keys alone, in the order of time: every run, and those that wait.
+        self._all = SpreadTable(store, "runs/all", NoneType)
+        self._waiting = SpreadTable(store, "runs/waiting", NoneType)
         self._watched: WeakValueDictionary[str, threading.Event] = WeakValueDictionary()
 
     def get(self, run_id: str) -> RunSummary | None:
-        item = self._store.get(_RECORDS, run_id)
-        return RunSummary.model_validate_json(item.value) if item else None
+        return self._summaries.get(run_id)
 
     def latest(
         self, status: Literal["waiting"] | None, before: str | None, limit: int
     ) -> list[tuple[str, RunSummary]]:
         """Return runs, newest first, each with the cursor that follows it."""
-        listed = self._store.scan(_LISTS[status], before=before, limit=limit, reverse=True)
-        ids = {item.key: item.key.partition("-")[2] for item in listed}
-        items = self._store.get_many(_RECORDS, list(ids.values()))
-        return [
-            (cursor, RunSummary.model_validate_json(items[run_id].value))
-            for cursor, run_id in ids.items()
-            if run_id in items
-        ]
+        cursors = (self._waiting if status else self._all).last_keys(before, limit)
+        ids = {cursor: cursor.partition("-")[2] for cursor in cursors}
+        rows = self._summaries.rows(ids.values())
+        return [(cursor, rows[run_id].value) for cursor, run_id in ids.items() if run_id in rows]
 
     def watch(self, run_id: str) -> threading.Event:
         """Return an event that is set when this process sees the run end or wait."""
@@ -56,8 +52,8 @@ class Summaries:
             watched.set()
 
     def writes(self, thread: Thread, run: Progress, view: Run) -> list[Write]:
-        """Return the writes that bring the run's record up to the thread's unsaved entries."""
-        record = RunSummary(
+        """Return the writes that bring the run's summary up to the thread's unsaved entries."""
+        summary = RunSummary(
             run=view,
             thread=thread.id,
             first_page=run.first_page,
@@ -65,19 +61,24 @@ class Summaries:
             searches=run.searches,
             called=run.called,
         )
-        value, key = record.model_dump_json().encode(), _list_key(run.accepted)
-        if run.first_page == thread.head.length:
-            return [Put(_RECORDS, run.id, value, ABSENT), Put(_LISTS[None], key, b"")]
-        writes: list[Write] = [Put(_RECORDS, run.id, value)]
+        key = _list_key(run.accepted)
+        is_new = run.first_page == thread.head.length
+        if is_new:
+            return [self._summaries.put(run.id, summary, ABSENT), self._all.put(key, None)]
+        writes: list[Write] = [self._summaries.put(run.id, summary)]
         if view.pending:
-            writes.append(Put(_LISTS["waiting"], key, b""))
+            writes.append(self._waiting.put(key, None))
         elif run.has_waited:
-            writes.append(Delete(_LISTS["waiting"], key))
+            writes.append(self._waiting.delete(key))
         return writes
 
     def erasures(self, accepted: e.Accepted) -> list[Write]:
-        lists = [Delete(partition, _list_key(accepted)) for partition in _LISTS.values()]
-        return [Delete(_RECORDS, accepted.run), *lists]
+        key = _list_key(accepted)
+        return [
+            self._summaries.delete(accepted.run),
+            self._all.delete(key),
+            self._waiting.delete(key),
+        ]
 
 
 def _list_key(accepted: e.Accepted) -> str:

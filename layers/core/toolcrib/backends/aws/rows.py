@@ -68,7 +68,9 @@ class Rows:
             return Item(key, row["total"]["N"].encode(), version)
         value = self._blobs.get(f"{row['spill']['S']}/value") if "spill" in row else row["val"]["B"]
         if value is not None:
-            return Item(key, zlib.decompress(value) if "zlib" in row else value, version)
+            expires_at = int(row["expires"]["N"]) if "expires" in row else None
+            value = zlib.decompress(value) if "zlib" in row else value
+            return Item(key, value, version, expires_at)
         latest = self._get(row["pk"]["S"], key)
         if latest == row:
             raise Unavailable(f"{row['spill']['S']}/value is missing from the stack's bucket.")

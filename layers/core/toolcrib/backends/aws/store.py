@@ -3,10 +3,11 @@
 import random
 import secrets
 import time
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from typing import Any
+from operator import attrgetter
+from typing import Any, TypeVar
 
 from botocore.exceptions import ClientError
 
@@ -21,7 +22,9 @@ from toolcrib.backends.aws.rows import (
     fits,
 )
 from toolcrib.errors import Conflict, Invalid, Unavailable
-from toolcrib.ports import ABSENT, FORMAT_VERSION, MAX_WRITES, Blobs, Item, Put, Write
+from toolcrib.ports import ABSENT, FORMAT_VERSION, Blobs, Item, Put, Write, check_transaction
+
+T = TypeVar("T")
 
 _CATALOG = "catalog/"
 # For a batch, and for a transaction that reads.
@@ -44,7 +47,8 @@ _CONDITION_FAILED = {"ConditionalCheckFailed", "ConditionalCheckFailedException"
 
 class DynamoStore:
     def __init__(self, table: str, catalog_table: str, blobs: Blobs) -> None:
-        self._tables = {False: table, True: catalog_table}
+        self._main_table = table
+        self._catalog_table = catalog_table
         self.rows = Rows(
             blobs, self._get_row, lambda row: _call("put_item", TableName=table, Item=row)
         )
@@ -54,12 +58,19 @@ class DynamoStore:
         return self.rows.decode(row) if row else None
 
     def get_many(self, partition: str, keys: Collection[str]) -> dict[str, Item]:
-        wanted = [address(partition, key) for key in set(keys) if fits(partition, key)]
-        batches = [wanted[n : n + _MAX_READS] for n in range(0, len(wanted), _MAX_READS)]
-        read = partial(self._read_batch, partition)
-        with ThreadPoolExecutor(MAX_CONNECTIONS) as pool:
-            found = (pool.map if len(batches) > 1 else map)(read, batches)
-            return {item.key: item for batch in found for item in batch}
+        return self.get_across(dict.fromkeys(keys, partition))
+
+    def get_across(self, partitions: Mapping[str, str]) -> dict[str, Item]:
+        wanted: dict[str, list[Row]] = {}
+        for key, partition in partitions.items():
+            if fits(partition, key):
+                wanted.setdefault(self._table(partition), []).append(address(partition, key))
+        batches = [
+            (table, keys[start : start + _MAX_READS])
+            for table, keys in wanted.items()
+            for start in range(0, len(keys), _MAX_READS)
+        ]
+        return {item.key: item for item in _read_in_parallel(self._read_batch, batches)}
 
     def scan(
         self,
@@ -76,20 +87,28 @@ class DynamoStore:
         items: list[Item] = []
         while not limit or len(items) < limit:
             if limit:
-                query["Limit"] = limit - len(items) + 2  # The two bounds come back too.
+                # DynamoDB's range includes its two bounds, which are left out below.
+                query["Limit"] = limit - len(items) + 2
             page = _call("query", TableName=self._table(partition), ConsistentRead=True, **query)
             for row in page["Items"]:
-                inside = after < row["sk"]["S"] and (before is None or row["sk"]["S"] < before)
-                if inside and len(items) != (limit or -1) and (item := self.rows.decode(row)):
+                if limit and len(items) == limit:
+                    break
+                key = row["sk"]["S"]
+                is_inside = after < key and (before is None or key < before)
+                if is_inside and (item := self.rows.decode(row)):
                     items.append(item)
             if "LastEvaluatedKey" not in page:
                 break
             query["ExclusiveStartKey"] = page["LastEvaluatedKey"]
         return items
 
+    def scan_across(self, partitions: Sequence[str], **bounds: Any) -> list[Item]:
+        items = _read_in_parallel(partial(self.scan, **bounds), partitions)
+        items.sort(key=attrgetter("key"), reverse=bounds.get("reverse", False))
+        return items[: bounds.get("limit") or None]
+
     def write(self, writes: Sequence[Write]) -> None:
-        if len({(w.partition, w.key) for w in writes}) != len(writes) or len(writes) > MAX_WRITES:
-            raise ValueError(f"A transaction holds at most {MAX_WRITES} distinct items.")
+        check_transaction(writes)
         if not all(fits(write.partition, write.key) for write in writes):
             raise Invalid(f"A key must be 1 to {MAX_KEY_BYTES} bytes long.")
         # A full batch of the catalog's rows has to fit in a transaction that reads them.
@@ -102,8 +121,8 @@ class DynamoStore:
             else {"Delete": self._action(write) | {"Key": address(write.partition, write.key)}}
             for write in writes
         ]
-        # A transaction costs double, but its token makes boto3's retries safe. A conditional
-        # delete needs that, because it leaves nothing behind by which to know it for our own.
+        # A transaction costs double, so a single write avoids it. A conditional delete cannot: if
+        # its reply is lost, only a transaction's token tells the retry that the delete was ours.
         match actions:
             case [{"Put": put}]:
                 _call("put_item", **put, ReturnValuesOnConditionCheckFailure="ALL_OLD")
@@ -132,16 +151,17 @@ class DynamoStore:
         return int(reply["Attributes"]["total"]["N"])
 
     def _table(self, partition: str) -> str:
-        return self._tables[partition.startswith(_CATALOG)]
+        return self._catalog_table if partition.startswith(_CATALOG) else self._main_table
 
     def _get_row(self, partition: str, key: str) -> Row | None:
         place = {"TableName": self._table(partition), "Key": address(partition, key)}
         row: Row | None = _call("get_item", **place, ConsistentRead=True).get("Item")
         return row
 
-    def _read_batch(self, partition: str, keys: list[Row]) -> list[Item]:
-        table, rows = self._table(partition), []
-        if partition.startswith(_CATALOG):
+    def _read_batch(self, batch: tuple[str, list[Row]]) -> list[Item]:
+        table, keys = batch
+        rows = []
+        if table == self._catalog_table:
             # A plain read can see a commit's log entry and still miss its tools, and an index
             # would then stay wrong. A transaction that reads waits for the whole commit.
             gets = [{"Get": {"TableName": table, "Key": key}} for key in keys]
@@ -164,6 +184,13 @@ class DynamoStore:
             action["ConditionExpression"] = "ver = :ver"
             action["ExpressionAttributeValues"] = {":ver": {"S": write.if_version}}
         return action
+
+
+def _read_in_parallel(read: Callable[[T], list[Item]], parts: Sequence[T]) -> list[Item]:
+    if len(parts) == 1:
+        return read(parts[0])
+    with ThreadPoolExecutor(MAX_CONNECTIONS) as pool:
+        return [item for items in pool.map(read, parts) for item in items]
 
 
 def _range(partition: str, after: str, before: str | None) -> dict[str, Any]:

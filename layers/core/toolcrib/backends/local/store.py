@@ -4,28 +4,30 @@ import json
 import sqlite3
 import threading
 import time
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from queue import SimpleQueue
 from typing import Any
 
 from toolcrib.errors import Conflict, Unavailable
-from toolcrib.ports import ABSENT, FORMAT_VERSION, MAX_WRITES, Item, Put, Write
+from toolcrib.ports import ABSENT, FORMAT_VERSION, Item, Put, Write, check_transaction
 
-_SCHEMA = f"""
-PRAGMA journal_mode = WAL;
-BEGIN IMMEDIATE;
-CREATE TABLE IF NOT EXISTS items (
-    partition TEXT, key TEXT, version TEXT, expires_at REAL, value BLOB,
-    PRIMARY KEY (partition, key)
-);
-CREATE INDEX IF NOT EXISTS expiring ON items (expires_at) WHERE expires_at IS NOT NULL;
-PRAGMA user_version = {FORMAT_VERSION};
-COMMIT;
-"""
+# The statements that bring a file to each format from the one before. A new file is at 0.
+_UPGRADES = {
+    1: [
+        """CREATE TABLE items (
+            partition TEXT, key TEXT, version TEXT, expires_at REAL, value BLOB,
+            PRIMARY KEY (partition, key)
+        )""",
+        "CREATE INDEX expiring ON items (expires_at) WHERE expires_at IS NOT NULL",
+    ],
+    # 0.1.0 checks the format only when it opens the file. Without the column that it knows, one
+    # that is still running fails too, and does not misread the rows that `migration` moves.
+    2: ["ALTER TABLE items RENAME COLUMN version TO ver"],
+}
 _READERS = 4
-_SELECT = "SELECT key, value, version FROM items WHERE partition = ?"
+_SELECT = "SELECT key, value, ver, expires_at FROM items"
 
 
 class SqliteStore:
@@ -44,38 +46,44 @@ class SqliteStore:
             self._readers.put(reader)
         # SQLite's own lock polls with sleeps, so the threads of one process queue here instead.
         self._writing = threading.Lock()
-        [(stored,)] = self._query("PRAGMA user_version")
-        if stored > FORMAT_VERSION:
-            raise Unavailable(f"{path} is from a later toolcrib (format {stored}). Upgrade it.")
         self._write("PRAGMA secure_delete = ON")  # Or a deleted thread would stay in free pages.
-        if not stored:
-            self._create()
+        if self._format() < FORMAT_VERSION:
+            self._upgrade()
 
     def get(self, partition: str, key: str) -> Item | None:
-        rows = self._query(f"{_SELECT} AND key = ?", partition, key)
+        rows = self._query(f"{_SELECT} WHERE partition = ? AND key = ?", partition, key)
         return Item(*rows[0]) if rows else None
 
     def get_many(self, partition: str, keys: Collection[str]) -> dict[str, Item]:
-        sql = f"{_SELECT} AND key IN (SELECT value FROM json_each(?))"
+        sql = f"{_SELECT} WHERE partition = ? AND key IN (SELECT value FROM json_each(?))"
         return {row[0]: Item(*row) for row in self._query(sql, partition, json.dumps(list(keys)))}
 
-    def scan(
+    def get_across(self, partitions: Mapping[str, str]) -> dict[str, Item]:
+        sql = f"{_SELECT} WHERE (partition, key) IN (SELECT value, key FROM json_each(?))"
+        return {row[0]: Item(*row) for row in self._query(sql, json.dumps(partitions))}
+
+    def scan(self, partition: str, **bounds: Any) -> list[Item]:
+        return self.scan_across([partition], **bounds)
+
+    def scan_across(
         self,
-        partition: str,
+        partitions: Sequence[str],
         *,
         after: str = "",
         before: str | None = None,
         limit: int | None = None,
         reverse: bool = False,
     ) -> list[Item]:
-        sql = f"{_SELECT} AND key > ? AND key < ? ORDER BY key {'DESC' if reverse else ''} LIMIT ?"
-        # SQLite sorts every blob after all text.
-        rows = self._query(sql, partition, after, b"" if before is None else before, limit or -1)
-        return [Item(*row) for row in rows]
+        sql = (
+            f"{_SELECT} WHERE partition IN ({','.join('?' * len(partitions))}) "
+            f"AND key > ? AND key < ? ORDER BY key {'DESC' if reverse else 'ASC'} LIMIT ?"
+        )
+        # SQLite sorts every blob after all text, so an empty blob is a bound that every key meets.
+        upper = b"" if before is None else before
+        return [Item(*row) for row in self._query(sql, *partitions, after, upper, limit or -1)]
 
     def write(self, writes: Sequence[Write]) -> None:
-        if len({(w.partition, w.key) for w in writes}) != len(writes) or len(writes) > MAX_WRITES:
-            raise ValueError(f"A transaction holds at most {MAX_WRITES} distinct items.")
+        check_transaction(writes)
         with self._transaction():
             for write in writes:
                 self._apply(write)
@@ -93,20 +101,37 @@ class SqliteStore:
         with self._transaction():
             self._write("DELETE FROM items WHERE expires_at < ?", now)
 
-    def _create(self, tries: int = 100) -> None:
+    def _format(self) -> int:
+        stored: int = self._write("PRAGMA user_version")[0][0]
+        if stored > FORMAT_VERSION:
+            raise Unavailable(
+                f"{self._path} is from a later toolcrib (format {stored}). Upgrade it."
+            )
+        return stored
+
+    def _upgrade(self) -> None:
+        self._turn_on_wal()
+        with self._transaction():
+            # Read again under the lock, since another process may have upgraded the file.
+            for number in range(self._format() + 1, FORMAT_VERSION + 1):
+                for statement in _UPGRADES[number]:
+                    self._write(statement)
+            self._write(f"PRAGMA user_version = {FORMAT_VERSION}")
+
+    def _turn_on_wal(self, tries: int = 100) -> None:
         try:
-            self._writer.executescript(_SCHEMA)
+            self._writer.execute("PRAGMA journal_mode = WAL").fetchall()
         except sqlite3.OperationalError as exc:
             # SQLite does not wait for another process that is turning WAL on.
             if exc.sqlite_errorcode != sqlite3.SQLITE_BUSY or tries == 1:
                 raise self._unusable(exc) from exc
             time.sleep(0.02)
-            self._create(tries - 1)
+            self._turn_on_wal(tries - 1)
 
     def _apply(self, write: Write) -> None:
         place = (write.partition, write.key)
         if write.if_version is not None:
-            rows = self._write("SELECT version FROM items WHERE partition = ? AND key = ?", *place)
+            rows = self._write("SELECT ver FROM items WHERE partition = ? AND key = ?", *place)
             if (rows[0][0] if rows else ABSENT) != write.if_version:
                 raise Conflict(f"{write.partition}/{write.key} has changed since it was read.")
         if isinstance(write, Put):

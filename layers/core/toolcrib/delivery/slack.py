@@ -1,15 +1,23 @@
-"""The few calls of Slack's Web API that the bot makes. Failures are ToolcribErrors."""
+"""The destination "@slack", and the bot's calls to Slack. Its routes are in `api/slack.py`."""
 
+from collections.abc import Callable
 from http.client import HTTPException
+from types import NoneType
 from typing import Any
 
 from slack_sdk import WebClient
 from slack_sdk.errors import SlackApiError, SlackClientError
 
 from toolcrib.catalog.tool import Json
+from toolcrib.delivery.slack_text import approval_request, escape, to_slack
 from toolcrib.errors import Invalid, RateLimited, Unavailable
-from toolcrib.ports import Secrets
+from toolcrib.ports import Backend, Secrets
+from toolcrib.settings import Settings
+from toolcrib.tables import SpreadTable
 
+# How long a message is remembered as posted: longer than its delivery is retried.
+_KEEP_S = 14 * 86_400
+_TIMEOUT_S = 10
 # Errors that trying again cannot mend. A bad token is not one: it may be replaced meanwhile.
 _FINAL = {
     *("channel_not_found", "is_archived", "not_in_channel", "restricted_action"),
@@ -19,13 +27,15 @@ _FINAL = {
 
 
 class Workspace:
+    """The few calls of Slack's Web API that the bot makes. Failures are ToolcribErrors."""
+
     def __init__(self, own_secrets: Secrets, api_url: str, timeout_s: int) -> None:
         token = own_secrets.get("slack_bot_token")
         # The SDK's own retry would post a message twice when only the reply was lost.
         self._client = WebClient(token, api_url, timeout_s, retry_handlers=[])
 
     def post(self, channel: str, thread_ts: str, message: Json) -> None:
-        # Slack would fetch a link to unfurl it, and so carry off whatever was written into it.
+        # Slack fetches a link to unfurl it, which would send any data in the link to its host.
         quiet = {"unfurl_links": False, "unfurl_media": False}
         self._call("chat_postMessage", channel=channel, thread_ts=thread_ts, **message, **quiet)
 
@@ -58,3 +68,43 @@ class Workspace:
             raise kind(f"Slack refused {method.replace('_', '.')}: {error}") from None
         except (SlackClientError, OSError, HTTPException) as exc:
             raise Unavailable(f"No answer from Slack: {type(exc).__name__}") from None
+
+
+class SlackReplies:
+    """Posts a run's answer or its questions in its Slack thread."""
+
+    def __init__(self, backend: Backend, settings: Settings, clock: Callable[[], float]) -> None:
+        self._secrets = backend.own_secrets
+        self._posted = SpreadTable(backend.store, "slack/posted", NoneType)
+        self._settings = settings
+        self._clock = clock
+
+    def deliver(self, run: Json, event_id: str) -> None:
+        """Post the messages that no earlier attempt has posted. Invalid means: give up."""
+        workspace = Workspace(self._secrets, self._settings.slack_api_url, _TIMEOUT_S)
+        for key, message in self._messages(run, event_id).items():
+            if self._posted.row(key) is None:
+                workspace.post(run["metadata"]["channel"], run["metadata"]["thread_ts"], message)
+                self._posted.save(key, None, expires_at=self._clock() + _KEEP_S)
+
+    def _messages(self, run: Json, event_id: str) -> dict[str, Json]:
+        if run["status"] == "waiting":
+            # Keyed by call, since a call is still pending when the run reports the next wait.
+            return {
+                f"{run['id']}/{call['call_id']}/{call['expires_at']}": self._question(run, call)
+                for call in run["pending"]
+            }
+        ending = {
+            "failed": f"I could not finish: {run['error']}",
+            "cancelled": f"I stopped here. {run['error']}",
+        }.get(run["status"], "")
+        parts = to_slack(f"{run['text'] or ''}\n\n{ending}".strip() or "Done.")
+        return {f"{event_id}/{number}": {"text": part} for number, part in enumerate(parts)}
+
+    def _question(self, run: Json, call: Json) -> Json:
+        if call["kind"] == "approval":
+            return approval_request(run, call, self._settings.slack_approvers)
+        return {
+            "text": f"`{escape(call['tool'])}` has no target, so it cannot run from Slack. "
+            "Send me another message to go on without it."
+        }

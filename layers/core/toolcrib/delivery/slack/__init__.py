@@ -1,1 +1,0 @@
-"""What the Slack bot says, and to whom. Its routes are in `api/slack.py`."""
