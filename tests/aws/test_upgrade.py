@@ -7,6 +7,7 @@ import pytest
 
 from tests.aws.stack import aws
 from tests.upgrade import recording
+from tests.upgrade.test_migration import TestOverlap
 from tests.upgrade.test_stored import TestStored
 from tests.upgrade.upgraded import Clock, client, outside, upgraded
 from toolcrib.backends.local.queue import ThreadQueue
@@ -14,7 +15,7 @@ from toolcrib.backends.local.secrets import EnvironmentSecrets
 from toolcrib.bootstrap import App, AwsApp
 from toolcrib.settings import AwsSettings
 
-__all__ = ["TestStored", "client", "outside", "upgraded"]
+__all__ = ["TestOverlap", "TestStored", "client", "outside", "upgraded"]
 
 pytestmark = pytest.mark.on_ministack
 
@@ -63,3 +64,18 @@ def open_recorded(recorded_tables, outside, claude, monkeypatch):
 def stored_results(recorded_tables):
     place = {"Bucket": recorded_tables["bucket"], "Prefix": "results/"}
     return lambda: aws("s3").list_objects_v2(**place).get("Contents", [])
+
+
+def test_the_rows_that_the_release_reads_first_get_a_format_that_it_refuses(
+    open_recorded, recorded_tables
+):
+    def formats(table, partition):
+        query = {"KeyConditionExpression": "pk = :pk", "TableName": recorded_tables[table]}
+        reply = aws("dynamodb").query(**query, ExpressionAttributeValues={":pk": {"S": partition}})
+        return [row["fmt"]["N"] for row in reply["Items"]]
+
+    open_recorded().journal.summaries.get("any")
+
+    assert set(formats("table", "keys")) == {"2"}
+    assert formats("table", "alarms")[0] == formats("catalog_table", "catalog/log")[-1] == "2"
+    assert set(formats("table", "runs")) == {"1"}  # Its workers may still need these.

@@ -108,7 +108,7 @@ class MigratingStore:
 
     def _old_partition(self, partition: str) -> str | None:
         """Return the partition that may still hold rows of this shard."""
-        name, is_shard, _ = partition.partition("#")
+        name, is_shard, _ = partition.rpartition("#")
         if not is_shard or self.is_done():
             return None
         return name if name in _SPREAD or name.startswith(_THREADS) else None
