@@ -128,7 +128,9 @@ class Table(Generic[T]):
 
     def _decode(self, item: Item) -> Row[T]:
         # In a table of keys alone, 0.1.0 left the values empty.
-        value = self._json.validate_json(item.value or b"null")
+        # A later release may have written fields that this one does not know. Models that also
+        # take input refuse those, so that rule is lifted here, at every depth.
+        value = self._json.validate_json(item.value or b"null", extra="ignore")
         return Row(item.key, value, item.version, len(item.value))
 
 
