@@ -86,5 +86,6 @@ def upgraded(open_recorded, outside, claude, monkeypatch):
 @pytest.fixture
 def client(upgraded):
     """Today's `Client` with the recorded agent's key."""
+    upgraded.resume(0)  # Before the server sweeps, so that its webhooks arrive.
     with LiveServer(upgraded.app) as server, Client(server.url, FACTS["keys"]["bot"]) as client:
         yield client
