@@ -10,7 +10,7 @@ from toolcrib.client.connection import Connection
 from toolcrib.client.functions import Runnable, run_function
 from toolcrib.client.threads import call_back, in_parallel, stop_if_cancelled
 from toolcrib.errors import Conflict, Invalid, NotFound
-from toolcrib.operations import claims, runs, tools
+from toolcrib.operations import runs, tools
 from toolcrib.runs.events import Event
 from toolcrib.runs.models import Pending, Run
 from toolcrib.runs.results import MAX_DIRECT_BYTES, fit
@@ -96,8 +96,8 @@ class Waiter:
             input = call.input
             with suppress(Invalid, NotFound):  # Claude may know an argument by a repaired name.
                 input = checked_arguments(self.connection.send(tools.get_tool, call.tool), input)
-            claim = claims.ClaimRequest(call_id=call.call_id)
-            if not self.connection.send(claims.claim_call, self.run_id, claim).granted:
+            claim = runs.ClaimRequest(call_id=call.call_id)
+            if not self.connection.send(runs.claim_call, self.run_id, claim).granted:
                 return
             result = fit(run_function(self.functions[call.tool], input), MAX_DIRECT_BYTES)
             self.undelivered[key] = result

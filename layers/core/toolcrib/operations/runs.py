@@ -4,6 +4,7 @@ import base64
 import time
 from collections.abc import Iterator
 from contextlib import suppress
+from types import NoneType
 from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
@@ -12,12 +13,13 @@ from pydantic_core import to_json
 from toolcrib.access.caller import Caller
 from toolcrib.bootstrap import App
 from toolcrib.catalog.tool import Json
-from toolcrib.errors import Invalid, Unavailable
+from toolcrib.errors import Conflict, Invalid, Unavailable
 from toolcrib.operations import operation, page, position
-from toolcrib.ports import Task
+from toolcrib.ports import ABSENT, Task
 from toolcrib.runs.entries import Decided
 from toolcrib.runs.events import Event, events_of
 from toolcrib.runs.models import INLINE_CALL_S, MAX_WAIT_S, Label, Run, RunRequest
+from toolcrib.tables import Table
 from toolcrib.targets.content import media_block, text_block
 from toolcrib.targets.result import ToolResult
 
@@ -53,6 +55,16 @@ class CallerResult(_Answer):
         else:
             content = to_json(self.content).decode()
         return ToolResult(content=content, is_error=self.is_error)
+
+
+class ClaimRequest(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    call_id: Label
+
+
+class Claim(BaseModel):
+    granted: bool
 
 
 class Events(BaseModel):
@@ -117,6 +129,20 @@ def approve(app: App, caller: Caller, id: str, body: Approval) -> Run:
     """Approve or decline one pending call, exactly as it is shown."""
     decided = Decided(run=id, by=caller.name, **body.model_dump(exclude={"wait_seconds"}))
     return settle(app, caller, app.runs.decide(caller, decided), body.wait_seconds)
+
+
+@operation("POST", "/v1/runs/{id}/claims", "agent")
+def claim_call(app: App, caller: Caller, id: str, body: ClaimRequest) -> Claim:
+    """Ask before running a call that waits for its `tool_result`. Only the first is granted."""
+    claims = Table(app.backend.store, f"claims/{id}", NoneType)
+    for call in app.runs.summary(caller, id).run.pending:
+        if (call.call_id, call.kind) == (body.call_id, "tool_result"):
+            # Kept a day longer than the call, in case two clocks differ.
+            expires_at = call.expires_at + 86_400
+            with suppress(Conflict):
+                claims.save(call.call_id, None, ABSENT, expires_at)
+                return Claim(granted=call.expires_at > app.clock())
+    return Claim(granted=False)
 
 
 @operation("POST", "/v1/runs/{id}/tool-results", "agent")
