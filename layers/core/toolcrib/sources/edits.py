@@ -100,7 +100,9 @@ class _Edit:
         self.source = sources.find(self.tool.source) if self.tool.source else None
 
     def override(self, overrides: Json) -> Tool:
-        tool = self.plan.put(self.record.but(overrides=overrides), self.source)
+        record = self.record.but(overrides=overrides)
+        tool = record.tool(self.source)
         check_tool(self._caller, tool, self.tool)
+        self.plan.put(record, self.source, tool)
         self._sources.apply(self.plan)
         return tool

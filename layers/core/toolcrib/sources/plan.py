@@ -66,19 +66,22 @@ class Plan:
     # How many tools each source gains or loses.
     growth: Counter[str | None] = field(default_factory=Counter)
 
-    def put(self, record: StoredTool, source: Source | None) -> Tool:
-        """Store a record and the tool that it makes, unless both are stored as they are."""
-        tool, earlier = record.tool(source), self.stored.records.get(record.name)
+    def put(self, record: StoredTool, source: Source | None, tool: Tool | None = None) -> None:
+        """Store a record and its tool, unless they are stored as they are.
+
+        A caller that has built the record's tool already can pass it.
+        """
+        name = record.name
         if record.state == "listed":
-            self.put_tool(tool)
+            self.put_tool(tool or record.tool(source))
             self.report_stored(record, source)
+        earlier = self.stored.records.get(name)
         if earlier is None:
             must_write = bool(source or record.overrides)
         else:
-            must_write = tool.name in self.tools or to_json(earlier) != to_json(record)
+            must_write = name in self.tools or to_json(earlier) != to_json(record)
         if must_write:
-            self.records[record.name] = record
-        return tool
+            self.records[name] = record
 
     def put_tool(self, tool: Tool) -> None:
         old = self.stored.tools.get(tool.name)
@@ -244,7 +247,8 @@ class _ImportPlanner:
             )
         self._check_origin(record, earlier)
         self._taken.add(tool.name)
-        self._plan.put(self._held(record, earlier), self._source)
+        is_as_admitted = not self._source and not record.overrides
+        self._plan.put(self._held(record, earlier), self._source, tool if is_as_admitted else None)
 
     def _held(self, record: StoredTool, earlier: StoredTool | None) -> StoredTool:
         """Keep the earlier policy if the new definition would let the tool run without approval."""
