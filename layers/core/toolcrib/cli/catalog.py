@@ -2,14 +2,17 @@
 
 import json
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from toolcrib.cli import source_options as options
 from toolcrib.cli import sources
-from toolcrib.cli.common import AsJson, connection, note, print_json, print_reply, print_table
+from toolcrib.cli.common import AsJson, connection, note, print_listing, print_reply, read_all, send
 from toolcrib.cli.sources import count, finish
+
+if TYPE_CHECKING:
+    from toolcrib.catalog.tool import Tool
 
 commands = typer.Typer()
 tools = typer.Typer(help="List, show, change and remove tools.", invoke_without_command=True)
@@ -20,37 +23,23 @@ OfSource = Annotated[str | None, typer.Option(metavar="NAME", help="Only this so
 
 
 @commands.command("import")
+@options.with_settings
 def import_(
-    context: typer.Context,
     location: Annotated[str, typer.Argument(metavar="FILE|URL", help="`-` is standard input.")],
     source: Annotated[
         str | None,
         typer.Option(metavar="NAME", help="Name the tools NAME__tool, and remove any it dropped."),
     ] = None,
-    base_url: options.BaseUrl = None,
-    approval: options.Approval = None,
     dry_run: options.DryRun = False,
     loosen: options.Loosen = False,
-    include: options.Include = None,
-    exclude: options.Exclude = None,
-    tags: options.Tags = None,
-    read_only: options.ReadOnly = None,
-    enabled: options.Enabled = None,
-    defer_loading: options.Deferred = None,
-    timeout_seconds: options.Timeout = None,
-    sync_minutes: options.SyncMinutes = None,
-    bearer: options.Bearer = None,
-    header_key: options.HeaderKey = None,
-    query_key: options.QueryKey = None,
-    basic: options.Basic = None,
-    auth: options.AuthJson = None,
     as_json: AsJson = False,
+    **settings: Any,
 ) -> None:
     """Import definitions, an OpenAPI document, MCP servers or an export."""
     from toolcrib.client.importing import Import
     from toolcrib.sources.source import check_name
 
-    stated = options.settings_in(context.params)
+    stated = options.settings_in(settings)
     name = None if source is None else check_name(source)
     with connection() as c:
         finish(c, Import(c, name, stated, dry_run, loosen).run(location), as_json)
@@ -92,24 +81,9 @@ def list_(source: OfSource = None, as_json: AsJson = False) -> None:
     """List tools."""
     from toolcrib.operations.tools import list_tools
 
-    with connection() as c:
-        found = c.read_all(list_tools, source=source)
-    if as_json:
-        print_json(found)
-        return
-    rows = []
-    for tool in found.tools:
-        flags = {
-            "disabled": not tool.enabled,
-            "hot": not tool.defer_loading,
-            "read-only": tool.read_only,
-            "destructive": tool.destructive,
-            "approval": tool.requires_approval and not tool.entry,
-            "entry": tool.entry,
-        }
-        policy = ",".join(flag for flag, holds in flags.items() if holds) or "-"
-        rows.append((tool.name, policy, tool.description[:200]))
-    print_table(["TOOL", "POLICY", "DESCRIPTION"], rows)
+    found = read_all(list_tools, source=source)
+    rows = [(tool.name, _policy(tool), tool.description[:200]) for tool in found.tools]
+    print_listing(found, ["TOOL", "POLICY", "DESCRIPTION"], rows, as_json)
 
 
 @tools.command()
@@ -117,8 +91,7 @@ def show(name: str, as_json: AsJson = False) -> None:
     """Print a tool."""
     from toolcrib.operations.tools import get_tool
 
-    with connection() as c:
-        tool = c.send(get_tool, name)
+    tool = send(get_tool, name)
     fields = {k: v for k, v in tool.model_dump(mode="json").items() if v not in (None, [])}
     print_reply(tool, json.dumps(fields, indent=2, ensure_ascii=False), as_json)
 
@@ -153,8 +126,7 @@ def set_(
     for key in ToolSettings.model_fields:
         if context.params.get(key) not in (None, (), []):
             stated[key] = context.params[key]
-    with connection() as c:
-        tool = c.send(set_tool, name, ToolSettings(**stated))
+    tool = send(set_tool, name, ToolSettings(**stated))
     print_reply(tool, f"Changed {name}: {', '.join(stated) or 'nothing'}.", as_json)
 
 
@@ -163,6 +135,17 @@ def remove(name: str, as_json: AsJson = False) -> None:
     """Remove a tool. A source's tool stays away until the source is imported again."""
     from toolcrib.operations.tools import delete_tool
 
-    with connection() as c:
-        tool = c.send(delete_tool, name)
+    tool = send(delete_tool, name)
     print_reply(tool, f"Removed {name}.", as_json)
+
+
+def _policy(tool: "Tool") -> str:
+    flags = {
+        "disabled": not tool.enabled,
+        "hot": not tool.defer_loading,
+        "read-only": tool.read_only,
+        "destructive": tool.destructive,
+        "approval": tool.requires_approval and not tool.entry,
+        "entry": tool.entry,
+    }
+    return ",".join(flag for flag, holds in flags.items() if holds) or "-"

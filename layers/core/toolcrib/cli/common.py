@@ -100,8 +100,7 @@ def wait_for_index(connection: Connection) -> IndexStatus:
     """Show progress until all tools are embedded, or say why they will not be."""
     from rich.console import Console
 
-    from toolcrib.client.indexing import follow_index
-    from toolcrib.client.progress import progress
+    from toolcrib.client.progress import follow_index, progress
 
     statuses, console = follow_index(connection), Console(stderr=True)
     status = next(statuses)

@@ -2,6 +2,7 @@
 
 import json
 import re
+from inspect import Parameter, Signature, signature
 from typing import Annotated, Any, Literal
 
 import typer
@@ -11,34 +12,49 @@ def _text(metavar: str, help: str, *names: str) -> Any:
     return typer.Option(*names, metavar=metavar, help=help)
 
 
-BaseUrl = Annotated[str | None, _text("URL", "Where calls go, in place of the document's servers.")]
-Approval = Annotated[
-    Literal["writes", "destructive", "never"] | None,
-    typer.Option(help="Which tools wait for approval. At first: writes."),
-]
 Enabled = Annotated[bool | None, typer.Option("--enabled/--disabled", help="Can be found and run.")]
 Deferred = Annotated[
     bool | None, typer.Option("--deferred/--hot", help="Hot tools are always in Claude's context.")
 ]
 Timeout = Annotated[float | None, _text("SECONDS", "The time limit for a call.", "--timeout")]
-Include = Annotated[list[str] | None, _text("GLOB", "Take only tools with such a name.")]
-Exclude = Annotated[list[str] | None, _text("GLOB", "Leave out tools with such a name.")]
-Tags = Annotated[list[str] | None, _text("TAG", "Take only tools with such a tag.", "--tag")]
-ReadOnly = Annotated[
-    bool | None, typer.Option("--read-only/--no-read-only", help="Take only read-only tools.")
-]
-SyncMinutes = Annotated[int | None, _text("N", "Sync every N minutes. 0 ends the schedule.")]
-Bearer = Annotated[str | None, _text("SECRET_NAME", "The name of the secret with a bearer token.")]
-HeaderKey = Annotated[str | None, _text("HEADER=SECRET_NAME", "Send a secret in this header.")]
-QueryKey = Annotated[str | None, _text("PARAMETER=SECRET_NAME", "Send a secret in the query.")]
-Basic = Annotated[
-    str | None, _text("USER=SECRET_NAME", "A user, and the secret with the password.")
-]
-AuthJson = Annotated[str | None, _text("JSON", "Any `auth`, such as OAuth 2 or SigV4, or null.")]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Print the changes without making them.")]
 Loosen = Annotated[
     bool, typer.Option("--loosen", help="Accept definitions that stop a tool needing approval.")
 ]
+
+_SETTINGS = {
+    "approval": Annotated[
+        Literal["writes", "destructive", "never"] | None,
+        typer.Option(help="Which tools wait for approval. At first: writes."),
+    ],
+    "enabled": Enabled,
+    "defer_loading": Deferred,
+    "timeout_seconds": Timeout,
+    "base_url": Annotated[str, _text("URL", "Where calls go, in place of the document's servers.")],
+    "include": Annotated[list[str], _text("GLOB", "Take only tools with such a name.")],
+    "exclude": Annotated[list[str], _text("GLOB", "Leave out tools with such a name.")],
+    "tags": Annotated[list[str], _text("TAG", "Take only tools with such a tag.", "--tag")],
+    "read_only": Annotated[
+        bool | None, typer.Option("--read-only/--no-read-only", help="Take only read-only tools.")
+    ],
+    "sync_minutes": Annotated[int, _text("N", "Sync every N minutes. 0 ends the schedule.")],
+    "bearer": Annotated[str, _text("SECRET_NAME", "The name of the secret with a bearer token.")],
+    "header_key": Annotated[str, _text("HEADER=SECRET_NAME", "Send a secret in this header.")],
+    "query_key": Annotated[str, _text("PARAMETER=SECRET_NAME", "Send a secret in the query.")],
+    "basic": Annotated[str, _text("USER=SECRET_NAME", "A user, and the secret with the password.")],
+    "auth": Annotated[str, _text("JSON", "Any `auth`, such as OAuth 2 or SigV4, or null.")],
+}
+
+
+def with_settings(command: Any) -> Any:
+    """Put an option for each setting in place of the command's last parameter, `**settings`."""
+    *own, _ = signature(command, eval_str=True).parameters.values()
+    added = [
+        Parameter(name, Parameter.KEYWORD_ONLY, default=None, annotation=option)
+        for name, option in _SETTINGS.items()
+    ]
+    command.__signature__ = Signature([*own, *added])
+    return command
 
 
 def settings_in(options: dict[str, Any]) -> dict[str, Any]:
@@ -47,9 +63,7 @@ def settings_in(options: dict[str, Any]) -> dict[str, Any]:
 
     stated: dict[str, Any] = {}
     for key, value in options.items():
-        if key not in SourceSettings.model_fields or key in ("auth", "location"):
-            continue
-        if value in (None, (), []):
+        if key not in SourceSettings.model_fields or key == "auth" or value in (None, (), []):
             continue
         # An empty value clears a filter, the base URL or the schedule.
         if isinstance(value, list | tuple):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from datetime import datetime
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -15,7 +15,9 @@ from toolcrib.cli.common import (
     print_json,
     print_reply,
     print_table,
+    read_all,
     say,
+    send,
     wait_for_index,
 )
 
@@ -41,8 +43,7 @@ def list_(as_json: AsJson = False) -> None:
     """List sources."""
     from toolcrib.operations.sources import list_sources
 
-    with connection() as c:
-        found = c.read_all(list_sources)
+    found = read_all(list_sources)
     if as_json:
         print_json(found)
         return
@@ -58,8 +59,7 @@ def show(name: str, as_json: AsJson = False) -> None:
     """Print a source's settings."""
     from toolcrib.operations.sources import get_source
 
-    with connection() as c:
-        source = c.send(get_source, name)
+    source = send(get_source, name)
     print_reply(source, source.model_dump_json(indent=2, exclude_none=True), as_json)
 
 
@@ -91,32 +91,14 @@ def sync(
 
 
 @commands.command("set")
-def set_(
-    context: typer.Context,
-    name: str,
-    approval: options.Approval = None,
-    enabled: options.Enabled = None,
-    defer_loading: options.Deferred = None,
-    timeout_seconds: options.Timeout = None,
-    base_url: options.BaseUrl = None,
-    include: options.Include = None,
-    exclude: options.Exclude = None,
-    tags: options.Tags = None,
-    read_only: options.ReadOnly = None,
-    sync_minutes: options.SyncMinutes = None,
-    bearer: options.Bearer = None,
-    header_key: options.HeaderKey = None,
-    query_key: options.QueryKey = None,
-    basic: options.Basic = None,
-    auth: options.AuthJson = None,
-    as_json: AsJson = False,
-) -> None:
+@options.with_settings
+def set_(name: str, as_json: AsJson = False, **settings: Any) -> None:
     """Change a source's settings. An empty value clears a filter or the base URL."""
     from toolcrib.client.connection import Local
     from toolcrib.operations.sources import set_source
     from toolcrib.sources.source import SourceSettings
 
-    stated = options.settings_in(context.params)
+    stated = options.settings_in(settings)
     with connection() as c:
         source = c.send(set_source, name, SourceSettings(**stated))
         if "auth" in stated:
@@ -134,8 +116,7 @@ def remove(name: str, as_json: AsJson = False) -> None:
     """Remove a source with its tools."""
     from toolcrib.operations.sources import delete_source
 
-    with connection() as c:
-        report = c.send(delete_source, name)
+    report = send(delete_source, name)
     print_reply(report, f"Removed {name} and {count(len(report.removed))}.", as_json)
 
 

@@ -13,7 +13,7 @@ from pydantic_core import from_json, to_json
 from toolcrib.catalog.tool import Json, Tool
 from toolcrib.client.connection import connect
 from toolcrib.client.functions import Function, by_name, definition_of
-from toolcrib.client.indexing import follow_index
+from toolcrib.client.progress import follow_index
 from toolcrib.client.waiting import Approver, OnEvent, Waiter, tell_events
 from toolcrib.errors import Invalid, NotFound, RateLimited, Unavailable, explain
 from toolcrib.operations import R, direct_call, runs, search
