@@ -16,6 +16,7 @@ from tests.e2e.test_examples import blocks
 from tests.standin import call, calls, say
 from toolcrib import AsyncClient, Client, errors
 from toolcrib.operations import runs
+from toolcrib.operations.tools import list_tools
 
 ROOT = Path(__file__).parents[2]
 pytestmark = pytest.mark.filterwarnings("ignore:Searched by words alone")
@@ -230,6 +231,12 @@ def test_waiting_takes_up_a_run_whose_process_has_ended(client, claude):
         app.backend = replace(app.backend, queue=SimpleNamespace(send=lambda task: None))
         run = ended.start("Hello?")
     assert client.wait(run.id).text == "Hello."
+
+
+def test_a_listing_of_several_pages_is_read_whole(client):
+    whole = client.connection.read_all(list_tools, limit=50)
+    assert len(whole.tools) == 122
+    assert (whole.tools, whole.next_cursor) == (client.tools(), None)
 
 
 def test_a_function_runs_once_for_many_clients(client, pay):

@@ -33,7 +33,7 @@ from toolcrib.sources.imports import Job, run_import
 from toolcrib.sources.listing import Listing, kind_of, list_document
 from toolcrib.sources.report import Report
 from toolcrib.sources.source import (
-    Approval,
+    ApprovalPolicy,
     Source,
     SourceSettings,
     name_from,
@@ -276,7 +276,7 @@ def _is_client_config(document: Any) -> bool:
     return kind_of(document) != "openapi" and mcp_config.is_client_config(document)
 
 
-def _state_approval(raw: Json, approval: Approval) -> None:
+def _state_approval(raw: Json, approval: ApprovalPolicy) -> None:
     with suppress(Invalid):  # It is refused when it is sent.
         tool = admit(raw)
         if "requires_approval" not in tool.model_fields_set and not tool.entry:

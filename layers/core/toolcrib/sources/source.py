@@ -17,7 +17,7 @@ from toolcrib.catalog.tool import MAX_TIMEOUT_S, Json
 from toolcrib.errors import Forbidden, Invalid
 from toolcrib.formats.documents import holds_login, is_url
 
-Approval = Literal["writes", "destructive", "never"]
+ApprovalPolicy = Literal["writes", "destructive", "never"]
 Kind = Literal["definitions", "openapi", "mcp"]
 
 # With "__", this leaves a tool's name 12 of its 64 characters.
@@ -82,7 +82,7 @@ def check_commands(caller: Caller) -> None:
         )
 
 
-def needs_approval(approval: Approval, tool: Json) -> bool:
+def needs_approval(approval: ApprovalPolicy, tool: Json) -> bool:
     if approval == "destructive":
         return bool(tool.get("destructive"))
     return approval == "writes" and not tool.get("read_only")
@@ -107,7 +107,7 @@ class SourceSettings(BaseModel):
     auth: Auth | None = None
     """Credentials for the tools on the source's origin."""
 
-    approval: Approval = "writes"
+    approval: ApprovalPolicy = "writes"
     """Which tools wait for approval, unless they say so themselves."""
     enabled: bool = True
     defer_loading: bool = True
