@@ -38,8 +38,8 @@ if TYPE_CHECKING:
     from toolcrib.search.embedding import Embedder
     from toolcrib.search.indexer import Indexer
     from toolcrib.search.search import Search
-    from toolcrib.sources.imports import Imports
-    from toolcrib.sources.sources import Sources
+    from toolcrib.sources.store import Sources
+    from toolcrib.sources.sync import Imports
     from toolcrib.targets.targets import Targets
 
 # The local indexer works in slices of this length, so that a process can end between two.
@@ -116,13 +116,13 @@ class App:
 
     @_part
     def sources(self) -> Sources:
-        from toolcrib.sources.sources import Sources
+        from toolcrib.sources.store import Sources
 
         return Sources(self.catalog, self.backend.store, self.clock)
 
     @_part
     def imports(self) -> Imports:
-        from toolcrib.sources.imports import Imports
+        from toolcrib.sources.sync import Imports
 
         return Imports(self.sources, self.backend, self.targets)
 

@@ -4,6 +4,7 @@ import sys
 from dataclasses import replace
 
 import pytest
+from pydantic import ValidationError
 
 from tests.unit.catalog.samples import api, by_name, tool
 from toolcrib import alarms
@@ -15,7 +16,7 @@ from toolcrib.errors import Conflict, Forbidden, Invalid, Unavailable
 from toolcrib.operations import sources as ops
 from toolcrib.operations.search import SearchRequest, search
 from toolcrib.operations.tools import Definition, Definitions, put_tool, put_tools
-from toolcrib.ports import Task
+from toolcrib.ports import Put, Task
 from toolcrib.sources import plan
 from toolcrib.sources.source import SourceSettings, check_name, name_from
 
@@ -149,6 +150,30 @@ def test_an_override_made_while_an_import_writes_is_kept(app, crib, file):
 
     shown = crib("tools", "show", "s__a")
     assert (shown["description"], shown["enabled"]) == ("New.", False)
+
+
+def test_rows_with_fields_of_a_later_release_are_read_but_such_requests_are_not(app, crib, file):
+    def with_later_field(value):
+        nested = {"definition", "target", "auth"} & value.keys()
+        return value | {key: with_later_field(value[key]) for key in nested} | {"later": 1}
+
+    crib("import", file([tool("a", "https://a.example")]), "--source", "s", "--bearer", "S")
+    tools, store = crib("tools"), app.backend.store
+    for partition in ("catalog/tools", "records", "sources"):
+        [item] = store.scan(partition)
+        value = with_later_field(json.loads(item.value))
+        store.write([Put(partition, item.key, json.dumps(value).encode())])
+
+    assert crib("tools") == tools
+    crib("sources", "set", "s", "--timeout", 5)
+    assert crib("tools", "set", "s__a", "--hot")["timeout_seconds"] == 5
+    assert crib("sources", "sync")["stored"] == ["s__a"]
+    for part in (
+        {"sources": [{"name": "s", "later": 1}]},
+        {"tools": [{"definition": {}, "later": 1}]},
+    ):
+        with pytest.raises(ValidationError, match="later"):
+            ops.RestoreRequest(**part)
 
 
 @pytest.mark.parametrize("most", [1, 2, 3])

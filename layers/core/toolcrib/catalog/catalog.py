@@ -9,7 +9,7 @@ from toolcrib.access.caller import Caller
 from toolcrib.catalog.names import is_tool_name
 from toolcrib.catalog.tool import Tool
 from toolcrib.errors import Conflict, NotFound
-from toolcrib.ports import ABSENT, MAX_WRITES, Delete, Put, Store, Write
+from toolcrib.ports import ABSENT, MAX_WRITES, Store, Write
 from toolcrib.tables import Row, Table
 
 T = TypeVar("T")
@@ -17,8 +17,6 @@ T = TypeVar("T")
 # Partitions that start with "catalog/" have a table of their own on AWS, with a stream.
 _TOOLS = "catalog/tools"
 _LOG = "catalog/log"
-# Its keys are the names of the tools that have an `entry`, and its rows hold no values.
-_ENTRIES = "entries"
 # Every run reads the revision several times, which is more than one DynamoDB partition can serve.
 # So each write saves copies of it in partitions of their own, and a reader takes any one of them.
 _REVISION_COPIES = [f"catalog/revision/{number}" for number in range(6)]
@@ -50,6 +48,9 @@ class Catalog:
         self._store = store
         self._tools = Table(store, _TOOLS, Tool)
         self._log = Table(store, _LOG, list[str])
+        self._revisions = [Table(store, partition, int) for partition in _REVISION_COPIES]
+        # Its keys are the names of the tools that have an `entry`.
+        self._entries = Table(store, "entries", type(None))
         self._on_change = on_change
         self._cached: tuple[int, dict[str, Tool | None]] = (0, {})
 
@@ -83,17 +84,16 @@ class Catalog:
         return [Change(int(row.key), row.value) for row in rows]
 
     def revision(self) -> int:
-        copy = self._store.get(random.choice(_REVISION_COPIES), "latest")
-        return int(copy.value) if copy else self._logged_revision()
+        return random.choice(self._revisions).get("latest") or self._logged_revision()
 
     def copy_revision(self) -> None:
         """Log an empty change if the revision has no copies, as in a catalog from 0.1.0."""
-        if self._store.get(_REVISION_COPIES[0], "latest") is None and self._logged_revision():
+        if self._revisions[0].get("latest") is None and self._logged_revision():
             self._append([], [])
 
     def entries(self) -> list[Tool]:
         """Return the enabled tools that are Anthropic's own entries, without reading the rest."""
-        tools = self.get_many([item.key for item in self._store.scan(_ENTRIES)])
+        tools = self.get_many([row.key for row in self._entries.scan()])
         return [tool for _, tool in sorted(tools.items()) if tool.entry and tool.enabled]
 
     def put(self, tools: Sequence[Tool]) -> None:
@@ -113,7 +113,7 @@ class Catalog:
         A write in `beside` shares a transaction with the tool of its name, and `conditions` join
         every transaction. Either may raise Conflict.
         """
-        entries = {item.key for item in self._store.scan(_ENTRIES)} if tools else set()
+        entries = {row.key for row in self._entries.scan()} if tools else set()
         # Each transaction also holds one entry of the log, and the copies of the revision.
         room = MAX_WRITES - len(conditions) - 1 - len(_REVISION_COPIES)
         names: list[str] = []
@@ -129,9 +129,9 @@ class Catalog:
                 tool = tools[name]
                 writes.append(self._tools.put(name, tool) if tool else self._tools.delete(name))
                 if tool and tool.entry:
-                    writes.append(Put(_ENTRIES, name, b""))
+                    writes.append(self._entries.put(name, None))
                 elif name in entries:
-                    writes.append(Delete(_ENTRIES, name))
+                    writes.append(self._entries.delete(name))
         if writes:
             self._commit(names, [*writes, *conditions])
         if tools:
@@ -147,7 +147,7 @@ class Catalog:
         while True:
             revision = self._logged_revision() + 1
             entry = self._log.put(f"{revision:012d}", names, ABSENT)
-            copies = [Put(copy, "latest", b"%d" % revision) for copy in _REVISION_COPIES]
+            copies = [table.put("latest", revision) for table in self._revisions]
             try:
                 self._store.write([*writes, entry, *copies])
                 return
@@ -156,5 +156,5 @@ class Catalog:
                     raise  # Otherwise another writer took this revision.
 
     def _logged_revision(self) -> int:
-        last = self._store.scan(_LOG, limit=1, reverse=True)
-        return int(last[0].key) if last else 0
+        last = self._log.last_keys(before=None, limit=1)
+        return int(last[0]) if last else 0

@@ -29,7 +29,6 @@ from toolcrib.operations import MAX_BODY_BYTES
 from toolcrib.operations import sources as ops
 from toolcrib.operations.tools import Definitions, put_tools
 from toolcrib.sources.export import Export, is_export, read_export
-from toolcrib.sources.imports import Job, run_import
 from toolcrib.sources.listing import Listing, kind_of, list_document
 from toolcrib.sources.report import Report
 from toolcrib.sources.source import (
@@ -40,6 +39,7 @@ from toolcrib.sources.source import (
     name_from_title,
     needs_approval,
 )
+from toolcrib.sources.sync import Job, run_import
 
 T = TypeVar("T")
 

@@ -93,7 +93,7 @@ def get_source(app: App, caller: Caller, name: str) -> Source:
 @operation("PUT", "/v1/sources/{name}", "admin")
 def import_source(app: App, caller: Caller, name: str, body: ImportRequest) -> Report:
     """Import a source from the `location` or MCP `server` in its settings."""
-    from toolcrib.sources.imports import Job
+    from toolcrib.sources.sync import Job
 
     job = Job(caller, name, dry_run=body.dry_run, loosen=body.loosen)
     return app.imports.load(job, body.settings)
@@ -125,8 +125,8 @@ def sync_source(app: App, caller: Caller, name: str, body: SyncRequest = SyncReq
 @operation("POST", "/v1/sources/{name}/tools", "admin")
 def upload_tools(app: App, caller: Caller, name: str, body: UploadRequest) -> Report:
     """Add or update one batch of a source's tools, as filtered by the sender. None is removed."""
-    from toolcrib.sources.imports import Job
     from toolcrib.sources.listing import listing_of
+    from toolcrib.sources.sync import Job
 
     job = Job(caller, name, body.import_id, body.dry_run, body.loosen)
     if body.first:
@@ -139,7 +139,7 @@ def upload_tools(app: App, caller: Caller, name: str, body: UploadRequest) -> Re
 @operation("POST", "/v1/sources/{name}/prune", "admin")
 def prune_source(app: App, caller: Caller, name: str, body: PruneRequest) -> Report:
     """After the last batch, remove the tools that the source has dropped."""
-    from toolcrib.sources.imports import Job
+    from toolcrib.sources.sync import Job
 
     app.sources.get(name)
     job = Job(caller, name, body.import_id, body.dry_run)

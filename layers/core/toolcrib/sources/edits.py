@@ -8,7 +8,7 @@ from toolcrib.errors import Invalid
 from toolcrib.sources.listing import Listing, name_of
 from toolcrib.sources.plan import Plan, check_tool, differences, plan_import
 from toolcrib.sources.report import Report
-from toolcrib.sources.sources import Sources, replanned
+from toolcrib.sources.store import Sources, replanned
 from toolcrib.sources.stored_tool import SCHEMA_FIELDS, StoredTool, ToolSettings
 
 

@@ -18,7 +18,7 @@ from toolcrib.formats.documents import is_url
 from toolcrib.sources.plan import Plan, Stored, check_tool
 from toolcrib.sources.report import Report
 from toolcrib.sources.source import STATUS, Source
-from toolcrib.sources.sources import Sources, replanned
+from toolcrib.sources.store import Sources, replanned
 from toolcrib.sources.stored_tool import SCHEMA_FIELDS, StoredTool
 
 FORMAT = "toolcrib-catalog"

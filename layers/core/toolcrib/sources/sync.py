@@ -26,7 +26,7 @@ from toolcrib.sources.source import (
     main_origin,
     origin_of,
 )
-from toolcrib.sources.sources import Sources, replanned
+from toolcrib.sources.store import Sources, replanned
 
 if TYPE_CHECKING:
     from toolcrib.targets.targets import Targets

@@ -8,6 +8,7 @@ conditional on that version.
 from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from copy import copy
+from dataclasses import replace
 from functools import wraps
 from itertools import islice
 from typing import ParamSpec, Self, TypeVar
@@ -17,7 +18,7 @@ from toolcrib.alarms import clear_alarm, set_alarm
 from toolcrib.catalog.catalog import Catalog, scan_names
 from toolcrib.catalog.names import is_tool_name, prefix_of, tool_name
 from toolcrib.errors import Conflict, NotFound
-from toolcrib.ports import ABSENT, Delete, Put, Store, Task, Write
+from toolcrib.ports import ABSENT, Store, Task, Write
 from toolcrib.sources.listing import Listing
 from toolcrib.sources.plan import Plan, Stored, digester, plan_refresh, plan_removal
 from toolcrib.sources.report import Report
@@ -28,8 +29,6 @@ from toolcrib.tables import Row, Table
 P = ParamSpec("P")
 T = TypeVar("T")
 
-# These rows have a version and no value, so they need no table.
-_IMPORTS = "imports"
 _ATTEMPTS = 5
 _REMOVED_AT_ONCE = 500
 
@@ -57,6 +56,7 @@ class Sources:
         self._store = store
         self._sources = Table(store, "sources", Source)
         self._records = Table(store, "records", StoredTool)
+        self._imports = Table(store, "imports", type(None))
         # The source's name and the id of the import that writes through this object, if one does.
         self._import: tuple[str, str] | None = None
         self.clock = clock
@@ -84,7 +84,7 @@ class Sources:
             if new:
                 writes.append(self._sources.put(name, new, version))
             else:
-                writes += [self._sources.delete(name, version), Delete(_IMPORTS, name)]
+                writes += [self._sources.delete(name, version), self._imports.delete(name)]
             try:
                 return self._store.write(writes)
             except Conflict:
@@ -219,11 +219,11 @@ class Sources:
         self.update(name, lambda old: old and old.but(tool_count=max(old.tool_count + more, 0)))
 
     def begin_import(self, name: str, import_id: str) -> None:
-        self._store.write([Put(_IMPORTS, check_name(name), b"", version=import_id)])
+        self._store.write([replace(self._imports.put(check_name(name), None), version=import_id)])
 
     def latest_import(self, name: str) -> str:
-        item = self._store.get(_IMPORTS, check_name(name))
-        return item.version if item else ABSENT
+        row = self._imports.row(check_name(name))
+        return row.version if row else ABSENT
 
     def during_import(self, name: str, import_id: str | None) -> Self:
         """Return a copy whose writes fail once another import has begun. None sets no condition."""
@@ -237,8 +237,8 @@ class Sources:
             return []
         name, import_id = self._import
         if import_id == ABSENT:
-            return [Delete(_IMPORTS, name, ABSENT)]
-        return [Put(_IMPORTS, name, b"", if_version=import_id, version=import_id)]
+            return [self._imports.delete(name, ABSENT)]
+        return [replace(self._imports.put(name, None, if_version=import_id), version=import_id)]
 
     def _check_latest(self) -> None:
         if self._import is None:
