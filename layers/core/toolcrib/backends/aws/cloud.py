@@ -41,11 +41,9 @@ class AwsCloud:
                 )
                 return reply["Payload"].read(), "FunctionError" in reply
             except (HTTPClientError, IncompleteReadError, ClientError) as exc:
-                if (
-                    isinstance(exc, ClientError)
-                    and exc.response["ResponseMetadata"]["HTTPStatusCode"] < 500
-                ):
-                    raise
+                answer = exc.response if isinstance(exc, ClientError) else None
+                if answer and answer["ResponseMetadata"]["HTTPStatusCode"] < 500:
+                    raise  # Lambda refused the call, so the function did not run.
                 raise Unavailable(
                     f"No answer came from {function}: {exc}. "
                     "It may have run: the outcome is unknown."

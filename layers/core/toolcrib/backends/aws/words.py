@@ -51,7 +51,8 @@ class OpenSearchWords:
                 raise NotFound(f"OpenSearch has no index {index}.")
             for pause_s in (0, *_RETRY_PAUSES_S):
                 time.sleep(pause_s)
-                if not (left := {name: left[name] for name in self._bulk(index, revision, left)}):
+                left = {name: left[name] for name in self._bulk(index, revision, left)}
+                if not left:
                     break
             else:
                 raise Unavailable(f"OpenSearch is too busy to take {len(left)} tools.")

@@ -74,10 +74,13 @@ class SqliteStore:
         limit: int | None = None,
         reverse: bool = False,
     ) -> list[Item]:
-        sql = (
-            f"{_SELECT} WHERE partition IN ({','.join('?' * len(partitions))}) "
-            f"AND key > ? AND key < ? ORDER BY key {'DESC' if reverse else 'ASC'} LIMIT ?"
-        )
+        order = f"ORDER BY key {'DESC' if reverse else 'ASC'}"
+        where = f"WHERE partition IN ({','.join('?' * len(partitions))}) AND key > ? AND key < ?"
+        sql = f"{_SELECT} {where} {order} LIMIT ?"
+        if len(partitions) > 1:
+            # Merge the keys in the index alone, so that only the chosen rows' values are read.
+            chosen = f"SELECT rowid FROM items {where} {order} LIMIT ?"
+            sql = f"{_SELECT} WHERE rowid IN ({chosen}) {order}"
         # SQLite sorts every blob after all text, so an empty blob is a bound that every key meets.
         upper = b"" if before is None else before
         return [Item(*row) for row in self._query(sql, *partitions, after, upper, limit or -1)]
