@@ -78,7 +78,7 @@ class App:
         self.backend = replace(backend, store=self._migrating)
         self.clock = clock
         self.keys = Keys(self.backend.store, clock)
-        self.catalog = Catalog(self.backend.store, on_change=self.request_indexing)
+        self.catalog = Catalog(self.backend.store, self.request_indexing, clock)
         self._run_settings = RunSettings.model_validate(settings)
         # A client is kept until its key changes.
         self._client_for = lru_cache(maxsize=1)(partial(new_client, settings))

@@ -1,6 +1,8 @@
 """The catalog is the one source of truth about tools. Its log lets every index follow it."""
 
+import math
 import random
+import time
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
@@ -21,6 +23,9 @@ _LOG = "catalog/log"
 # So each write saves copies of it in partitions of their own, and a reader takes any one of them.
 _REVISION_COPIES = [f"catalog/revision/{number}" for number in range(6)]
 _MAX_CACHED_TOOLS = 2000
+# A read may see a write's revision before its tools. So the tools that a process reads this soon
+# after it first sees a revision are read once more, when the write has surely finished.
+_SETTLE_S = 2
 # The tool, its row among the entries, and the write beside it.
 _MAX_WRITES_FOR_A_NAME = 3
 
@@ -44,7 +49,9 @@ def scan_names(
 
 
 class Catalog:
-    def __init__(self, store: Store, on_change: Callable[[], None]) -> None:
+    def __init__(
+        self, store: Store, on_change: Callable[[], None], clock: Callable[[], float] = time.time
+    ) -> None:
         self._store = store
         self._tools = Table(store, _TOOLS, Tool)
         self._log = Table(store, _LOG, list[str])
@@ -52,7 +59,9 @@ class Catalog:
         # Its keys are the names of the tools that have an `entry`.
         self._entries = Table(store, "entries", type(None))
         self._on_change = on_change
-        self._cached: tuple[int, dict[str, Tool | None]] = (0, {})
+        self._clock = clock
+        # A revision, the time when its tools must be read again, and the tools.
+        self._cached: tuple[int, float, dict[str, Tool | None]] = (0, math.inf, {})
 
     def get(self, name: str, caller: Caller) -> Tool:
         if is_tool_name(name) and caller.may_use(name) and (found := self.current([name])):
@@ -60,12 +69,13 @@ class Catalog:
         raise NotFound(f"There is no tool named {name!r}.")
 
     def current(self, names: Collection[str]) -> dict[str, Tool]:
-        """Return what `get_many` would, but read a tool only once while the revision stands."""
-        revision = self.revision()
-        cached_revision, tools = self._cached
-        if revision != cached_revision or len(tools) > _MAX_CACHED_TOOLS:
+        """Return what `get_many` would, but keep the tools in memory while the revision stands."""
+        revision, now = self.revision(), self._clock()
+        cached_revision, reread_at, tools = self._cached
+        if revision != cached_revision or now >= reread_at or len(tools) > _MAX_CACHED_TOOLS:
+            has_settled = revision == cached_revision and now >= reread_at
             tools = {}
-            self._cached = (revision, tools)
+            self._cached = (revision, math.inf if has_settled else now + _SETTLE_S, tools)
         if unread := [name for name in names if name not in tools]:
             tools.update(dict.fromkeys(unread) | self.get_many(unread))
         return {name: tool for name in names if (tool := tools[name])}
