@@ -17,7 +17,7 @@ from toolcrib.claude.prompt import READ_RESULT
 from toolcrib.client.connection import Connection
 from toolcrib.client.functions import Function, by_name, definition_of, run_function
 from toolcrib.client.threads import call_back, in_parallel, in_thread
-from toolcrib.client.waiting import Approver
+from toolcrib.client.waiting import Approver, ask_approver
 from toolcrib.errors import Forbidden, Invalid, NotFound, TooLarge, explain
 from toolcrib.operations.loop import LoopSearch, loop_search, open_loop
 from toolcrib.operations.tools import list_entries
@@ -188,7 +188,7 @@ class Loop:
             # The user is asked in their own thread, where Ctrl-C reaches a prompt.
             for call in left:
                 if self._approve and (pending := self._questions.get(call["id"])):
-                    decisions[call["id"]] = bool(call_back(self._approve, pending))
+                    decisions[call["id"]] = ask_approver(self._approve, pending)
 
     def _answer(self, call: Json, work: Callable[[], ToolResult]) -> None:
         try:

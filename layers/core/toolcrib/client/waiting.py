@@ -22,6 +22,17 @@ Approver = Callable[[Pending], bool | Awaitable[bool]]
 _FIRST_PAUSE_S, _LONGEST_PAUSE_S = 0.01, 0.5
 
 
+def ask_approver(approve: Approver, call: Pending) -> bool:
+    """Return the callback's decision. An answer such as "no" is truthy, so only a bool counts."""
+    answer: object = call_back(approve, call)
+    if not isinstance(answer, bool):
+        raise Invalid(
+            f"`approve` must return True or False, not {type(answer).__name__}. "
+            f"The call of {call.tool} was not made, and still waits."
+        )
+    return answer
+
+
 def tell_events(
     connection: Connection, run_id: str, on_event: OnEvent, cursor: str | None = None
 ) -> str | None:
@@ -79,7 +90,7 @@ class Waiter:
             return ours
         for call in pending:
             if self.approve and call.kind == "approval":
-                self._decide(call, bool(call_back(self.approve, call)))
+                self._decide(call, ask_approver(self.approve, call))
                 return [call]
         return []
 
