@@ -12,7 +12,18 @@ documentation, the SDK's types and reported errors; none has been compared with 
 from .api import Standin
 from .errors import Rejected
 from .request import Request
-from .script import Reply, builtin_search, call, calls, cut_stream, fail, say
+from .script import (
+    Reply,
+    after_thinking,
+    builtin_search,
+    call,
+    calls,
+    cut_stream,
+    fail,
+    of_length,
+    say,
+    spend_limit,
+)
 from .tools import check_tool
 
 __all__ = [
@@ -20,11 +31,14 @@ __all__ = [
     "Reply",
     "Request",
     "Standin",
+    "after_thinking",
     "builtin_search",
     "call",
     "calls",
     "check_tool",
     "cut_stream",
     "fail",
+    "of_length",
     "say",
+    "spend_limit",
 ]

@@ -10,7 +10,7 @@ import httpx2
 
 from .blocks import THINKING_TYPES
 from .cache import Cache, find_breakpoints
-from .envelope import COUNT_TOKENS, read_betas, read_body
+from .envelope import COUNT_TOKENS, check_workspace, read_betas, read_body
 from .errors import Rejected, error_body
 from .messages import check_messages, read_turns
 from .models import check_parameters, find_model, thinks
@@ -20,7 +20,7 @@ from .script import Reply
 from .search import search_blocks
 from .server import Server
 from .shapes import check_body
-from .streaming import error_stream, message_stream
+from .streaming import error_stream, message_stream, with_pings
 from .thinking import Signer, check_manual_thinking
 from .tools import check_tools
 
@@ -37,6 +37,7 @@ class Standin:
     def __init__(self, context_window=None, clock=time.monotonic):
         self.url = "http://standin.invalid"  # Enough for `transport()`; `with` sets a real one.
         self.api_key = "standin-key"
+        self.workspace_id = None  # If it is set, the key is one that has to name its workspace.
         self.policy = None  # Answers once the script is empty.
         self.requests = []
         self.rejected = []
@@ -88,6 +89,7 @@ class Standin:
 
     def _serve(self, method, path, headers, raw, request_id):
         body = read_body(method, path, headers, raw, self.api_key)
+        check_workspace(headers, self.workspace_id)
         counting = path == COUNT_TOKENS
         model, prompt, breakpoints = self._judge(body, read_betas(headers), counting)
         if counting:
@@ -106,19 +108,27 @@ class Standin:
             "usage": {"input_tokens": prompt.tokens, "service_tier": "standard"},
         }
         if failure := reply.failure:
-            error = error_body(failure.status, "Scripted failure.", failure.error_code, request_id)
+            error = error_body(failure.status, failure.message, failure.error_code, request_id)
             if failure.in_stream and body.get("stream"):
                 return 200, {}, error_stream(message, error)
-            wait = {} if failure.retry_after is None else {"retry-after": str(failure.retry_after)}
-            return failure.status, wait, error
+            advice = {"retry-after": failure.retry_after, "x-should-retry": failure.should_retry}
+            extra = {name: str(v).lower() for name, v in advice.items() if v is not None}
+            return failure.status, extra, error
 
         usage, input_tokens = message["usage"], prompt.tokens
         with self._lock:
             usage |= self._cache.account(prompt, breakpoints, model.cache_minimum)
         message["content"] = self._write(reply, request, model, prompt)
-        usage["output_tokens"] = max(prompt.tokens - input_tokens, 1)
+        usage["output_tokens"] = reply.tokens or max(prompt.tokens - input_tokens, 1)
+        if reply.tokens > body["max_tokens"]:
+            usage["output_tokens"], message["stop_reason"] = body["max_tokens"], "max_tokens"
         request.usage = usage
-        return 200, {}, message_stream(message, reply.cut) if body.get("stream") else message
+        if not body.get("stream"):
+            return 200, {}, message
+        stream = message_stream(message, reply.cut)
+        if reply.thinking_s:
+            return 200, {}, with_pings(stream, reply.thinking_s, request)
+        return 200, {}, stream
 
     def _judge(self, body, betas, counting):
         check_body(body, counting=counting, betas=betas, is_own_block=self._is_own_block)

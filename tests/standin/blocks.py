@@ -3,7 +3,6 @@
 import re
 
 from .errors import Rejected
-from .images import check_image
 
 TOOL_USE_ID = "[a-zA-Z0-9_-]+"
 THINKING_TYPES = ("thinking", "redacted_thinking")
@@ -53,8 +52,6 @@ def check_block(block, role, path):
             raise Rejected(f"{path}: text content blocks must contain non-whitespace text")
         if role == "user" and block.get("citations"):
             raise Rejected(f"{path}: `citations` can only be on text in `assistant` messages")
-    elif kind == "image":
-        check_image(block["source"], path)
     elif kind == "tool_use" and not re.fullmatch(TOOL_USE_ID, block["id"]):
         raise Rejected(f"{path}.tool_use.id: String should match pattern '^{TOOL_USE_ID}$'")
     elif kind == "tool_result":

@@ -6,7 +6,8 @@ from .errors import Rejected
 
 API_VERSION = "2026-10-21"
 MESSAGES, COUNT_TOKENS = "/v1/messages", "/v1/messages/count_tokens"
-MAX_BODY_BYTES = 128 * 2**20
+# The docs give 32 MB for requests with PDFs and, in some editions, 128 MB otherwise.
+MAX_BODY_BYTES = 32_000_000
 # The API has such a cap but does not publish it. This one leaves room for 10,000 large tools.
 MAX_JSON_VALUES = 2_000_000
 
@@ -36,6 +37,18 @@ def read_body(method, path, headers, raw, api_key):
             "The request has too many JSON values.", code="request_json_values_limit_exceeded"
         )
     return body
+
+
+def check_workspace(headers, workspace_id):
+    """A key that is not scoped to a workspace has to name one in each request."""
+    named = headers.get("anthropic-workspace-id")
+    if workspace_id and not named:
+        raise Rejected(
+            "anthropic-workspace-id is required when authenticating with an identity-linked "
+            "API key; send the id of the workspace this request acts in."
+        )
+    if workspace_id and named != workspace_id:
+        raise Rejected(f"Workspace `{named}` not found.", status=404)
 
 
 def read_betas(headers):

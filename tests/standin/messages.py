@@ -2,8 +2,9 @@
 
 from dataclasses import dataclass, field
 
-from .blocks import as_blocks, check_block
+from .blocks import as_blocks, check_block, inner_blocks
 from .errors import Rejected
+from .media import check_media
 from .tools import name_of, type_of
 
 MAX_MESSAGES = 100_000
@@ -47,9 +48,12 @@ def read_turns(messages):
 def check_messages(body, turns):
     for index, block in enumerate(as_blocks(body.get("system"))):
         check_block(block, "system", f"system.{index}")
+    parts = []
     for turn in turns:
         for path, block in turn.located():
             check_block(block, turn.role, path)
+            parts += [(path, part) for part in (block, *inner_blocks(block))]
+    check_media(parts)
     tools = body.get("tools", [])
     _check_system_turns(turns)
     _check_calls(turns, can_wait=any(type_of(tool) == "wait_20261101" for tool in tools))

@@ -10,11 +10,14 @@ from typing import NamedTuple
 
 from .blocks import THINKING_TYPES, as_blocks, inner_blocks, references_in
 from .errors import Rejected
+from .media import pdf_pages
 from .tools import TOOLS_LIMIT_CODE, is_deferred, name_of, type_of, unsupported
 
 CHARS_PER_TOKEN = 4
 # About what the largest image costs before the API scales it down.
 IMAGE_TOKENS = 1600
+# The top of the documented range, which starts at 1,500.
+PDF_PAGE_TOKENS = 3000
 MAX_RENDERED_TOOL_CHARS = 4 * 2**20
 
 _ordered = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
@@ -84,6 +87,8 @@ class Prompt:
         for part in parts:
             if part["type"] == "image":
                 chars += IMAGE_TOKENS * CHARS_PER_TOKEN - len(part["source"].get("data", ""))
+            elif pages := pdf_pages(part):
+                chars += pages * PDF_PAGE_TOKENS * CHARS_PER_TOKEN - len(part["source"]["data"])
         self.tokens += -(-chars // CHARS_PER_TOKEN)
         for name in references_in(block):
             self._refer(name)

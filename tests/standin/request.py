@@ -16,6 +16,7 @@ class Request:
     headers: httpx2.Headers = field(repr=False)
     loaded: list  # Names of the tools that the model can see now.
     usage: dict | None = None  # Of the reply; None until then, and after a scripted failure.
+    hung_up: bool = False  # Whether the client closed the stream while the model was thinking.
 
     @property
     def messages(self):

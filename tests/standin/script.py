@@ -9,6 +9,8 @@ class Failure:
     retry_after: float | None
     error_code: str | None
     in_stream: bool
+    message: str
+    should_retry: bool | None
 
 
 @dataclass(frozen=True)
@@ -21,6 +23,10 @@ class Reply:
     failure: Failure | None = None
     cut: bool = False
     searches: tuple = ()
+    # How long the stream holds nothing but pings before the reply.
+    thinking_s: float = 0
+    # The output tokens that the reply needs. With a lower `max_tokens` it is cut.
+    tokens: int = 0
 
 
 def say(text, stop_reason="end_turn"):
@@ -37,9 +43,30 @@ def calls(*pairs, stop_reason="tool_use"):
     return Reply([{"type": "tool_use", "name": name, "input": a} for name, a in pairs], stop_reason)
 
 
-def fail(status, retry_after=None, error_code=None, in_stream=False):
+def fail(
+    status,
+    retry_after=None,
+    error_code=None,
+    in_stream=False,
+    message="Scripted failure.",
+    should_retry=None,
+):
     """An API error. With `in_stream`, a streaming request gets a 200 and then an error event."""
-    return Reply(failure=Failure(status, retry_after, error_code, in_stream))
+    return Reply(failure=Failure(status, retry_after, error_code, in_stream, message, should_retry))
+
+
+def spend_limit():
+    """The error at a spend limit that the account has set for itself."""
+    message = "You have reached your specified API usage limits. You will regain access tomorrow."
+    return fail(400, message=message)
+
+
+def after_thinking(seconds, reply):
+    return replace(reply, thinking_s=seconds)
+
+
+def of_length(tokens, reply):
+    return replace(reply, tokens=tokens)
 
 
 def cut_stream(reply):

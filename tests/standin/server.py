@@ -3,7 +3,7 @@
 import socket
 import socketserver
 import threading
-from contextlib import suppress
+from contextlib import closing, suppress
 from http.server import BaseHTTPRequestHandler
 
 import httpx2
@@ -51,12 +51,21 @@ class _Handler(BaseHTTPRequestHandler):
             raise ConnectionResetError  # The client died while sending; it broke no rule.
         path, headers = self.path.partition("?")[0], httpx2.Headers(self.headers.items())
         status, reply_headers, content = self.server.answer(self.command, path, headers, raw)
+        is_whole = isinstance(content, bytes)
         lines = [
             f"HTTP/1.1 {status} {self.responses.get(status, ['Error'])[0]}",
-            f"content-length: {len(content)}",
+            f"content-length: {len(content)}" if is_whole else "transfer-encoding: chunked",
             *(f"{name}: {value}" for name, value in reply_headers.items()),
         ]
-        self.wfile.write("\r\n".join(lines).encode() + b"\r\n\r\n" + content)
+        head = "\r\n".join(lines).encode() + b"\r\n\r\n"
+        if is_whole:
+            self.wfile.write(head + content)
+            return
+        self.wfile.write(head)
+        with closing(content):
+            for chunk in content:
+                self.wfile.write(b"%x\r\n%b\r\n" % (len(chunk), chunk))
+        self.wfile.write(b"0\r\n\r\n")
 
     def do_GET(self):
         self.do_POST()

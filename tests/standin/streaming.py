@@ -1,6 +1,9 @@
 """A message as server-sent events."""
 
 import json
+import time
+
+_PING_EVERY_S = 0.05
 
 
 def message_stream(message, cut=False):
@@ -15,6 +18,21 @@ def message_stream(message, cut=False):
     ending = {key: message[key] for key in ("stop_reason", "stop_sequence", "stop_details")}
     events.append({"type": "message_delta", "delta": ending, "usage": message["usage"]})
     return _encode([*events, {"type": "message_stop"}])
+
+
+def with_pings(stream, seconds, request):
+    """Yield the stream in pieces, with nothing but pings for a while after its first event."""
+    start, gap, rest = stream.partition(b"\n\n")
+    until = time.monotonic() + seconds
+    try:
+        yield start + gap
+        while time.monotonic() < until:
+            time.sleep(_PING_EVERY_S)
+            yield _encode([{"type": "ping"}])
+    except GeneratorExit:
+        request.hung_up = True
+        raise
+    yield rest
 
 
 def error_stream(message, error):

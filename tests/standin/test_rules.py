@@ -386,7 +386,7 @@ KEY, VERSION = {"x-api-key": "standin-key"}, {"anthropic-version": "2026-10-21"}
         (KEY | {"anthropic-version": "2020-01-01"}, lambda: BODY, 400, "invalid_request_error"),
         (KEY | VERSION, lambda: BODY[:-1], 400, "invalid_request_error"),
         (KEY | VERSION, lambda: BODY.replace(b"Hi", rb"\ud800"), 400, "invalid_request_error"),
-        (KEY | VERSION, lambda: bytes(128 * 2**20 + 1), 413, "request_too_large"),
+        (KEY | VERSION, lambda: bytes(32_000_001), 413, "request_too_large"),
     ],
 )
 def test_the_key_version_size_and_json_are_checked(claude, headers, build, status, kind):
