@@ -23,6 +23,7 @@ MAX_BYTES = 220_000_000
 # Each goes with whatever only it needs.
 UNUSED_PACKAGES = [
     *("typer", "rich"),  # The command line.
+    "pydantic-monty",  # Scripts run in a function of their own.
     "huggingface-hub",  # The model's download.
     "opensearch-protobufs",  # OpenSearch over gRPC.
     *("protobuf", "flatbuffers"),  # onnxruntime's tools for converting models.
@@ -30,6 +31,7 @@ UNUSED_PACKAGES = [
 UNUSED_FILES = [
     "bin",
     "toolcrib/cli",
+    "toolcrib/scripts/local.py",
     "aws_lambda_powertools/event_handler",
     "boto3/data",
     "boto3/examples",

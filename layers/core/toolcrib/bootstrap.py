@@ -35,6 +35,7 @@ if TYPE_CHECKING:
     from toolcrib.runs.journal import Journal
     from toolcrib.runs.models import Run, RunRequest
     from toolcrib.runs.runs import Runs
+    from toolcrib.scripts.script import Sandbox
     from toolcrib.search.embedding import Embedder
     from toolcrib.search.indexer import Indexer
     from toolcrib.search.search import Search
@@ -113,6 +114,12 @@ class App:
         from toolcrib.targets.targets import Targets
 
         return Targets(self.backend.secrets, self.backend.cloud, self.clock)
+
+    @_part
+    def sandbox(self) -> Sandbox:
+        from toolcrib.scripts.local import LocalSandbox
+
+        return LocalSandbox()
 
     @_part
     def sources(self) -> Sources:

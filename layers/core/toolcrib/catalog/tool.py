@@ -11,6 +11,7 @@ Json = dict[str, Any]
 # The tools that toolcrib itself gives Claude.
 SEARCH_TOOL = "search_tools"
 READ_RESULT_TOOL = "read_result"
+RUN_SCRIPT_TOOL = "run_script"
 
 # A call has to end within one invocation of the worker.
 MAX_TIMEOUT_S = 300

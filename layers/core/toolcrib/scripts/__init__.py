@@ -1,0 +1,1 @@
+"""The sandbox in which Claude's scripts run."""
