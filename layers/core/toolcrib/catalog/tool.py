@@ -38,6 +38,10 @@ class Tool(BaseModel):
     input_schema: Json
     input_examples: list[Json] | None = None
     hints: list[str] = []
+    # The shape of a result, in short, such as `[{id, title, user: {login, …}}]`.
+    returns: str = Field("", max_length=2000, exclude_if=lambda shape: not shape)
+    # The headers of an HTTP reply to show, besides those that page, count or locate.
+    result_headers: list[str] = Field([], exclude_if=lambda names: not names)
 
     target: Target | None = None
     auth: Auth | None = None

@@ -61,9 +61,10 @@ class Redactor:
         return self.text(value) if isinstance(value, str) else value
 
     def result(self, result: ToolResult) -> ToolResult:
-        if isinstance(result.content, str):
-            return result.model_copy(update={"content": self.text(result.content)})
-        return result.model_copy(update={"content": [self._block(b) for b in result.content]})
+        content = result.content
+        content = self.text(content) if isinstance(content, str) else [*map(self._block, content)]
+        headers = {name: self.text(value) for name, value in result.headers.items()}
+        return result.model_copy(update={"content": content, "headers": headers})
 
     def _block(self, block: Json) -> Json:
         if block["type"] == "text":

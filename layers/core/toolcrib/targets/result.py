@@ -4,7 +4,7 @@ import time
 from dataclasses import dataclass
 from urllib.parse import quote
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 
 from toolcrib.catalog.tool import Json, Tool
 from toolcrib.errors import Unavailable
@@ -54,6 +54,8 @@ class ToolResult(BaseModel):
     # Text, or Claude's `text`, `image` and `document` blocks.
     content: str | list[Json]
     is_error: bool = False
+    # The headers of an HTTP reply that say something about its body, by their lower-case names.
+    headers: dict[str, str] = Field({}, exclude_if=lambda headers: not headers)
 
     @classmethod
     def error(cls, message: str) -> "ToolResult":

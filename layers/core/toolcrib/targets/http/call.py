@@ -10,6 +10,7 @@ from toolcrib.targets.content import media_block
 from toolcrib.targets.credentials import Authorize
 from toolcrib.targets.download import MAX_DOWNLOAD_BYTES, Download, download
 from toolcrib.targets.http.encoding import essence, is_text
+from toolcrib.targets.http.headers import shown_headers
 from toolcrib.targets.redaction import Redactor
 from toolcrib.targets.result import ToolResult, doubt, timed_out, turned_away
 
@@ -49,7 +50,9 @@ def send(
         if isinstance(exc, httpx2.TimeoutException):
             return timed_out(tool)
         return ToolResult.error(f"The exchange with {host} broke off ({cause}).{doubt(tool)}")
-    return _result(tool, reply, redactor, redirected=redirects > 0)
+    result = _result(tool, reply, redactor, redirected=redirects > 0)
+    headers = shown_headers(reply.response.headers, tool.result_headers)
+    return result.model_copy(update={"headers": headers})
 
 
 def _renewed(request: httpx2.Request, authorize: Authorize) -> bool:
