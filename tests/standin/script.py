@@ -34,13 +34,15 @@ def say(text, stop_reason="end_turn"):
     return Reply([{"type": "text", "text": text}] if text else [], stop_reason)
 
 
-def call(name, arguments=None, stop_reason="tool_use"):
-    return calls((name, arguments or {}), stop_reason=stop_reason)
+def call(name, arguments=None, stop_reason="tool_use", text=None):
+    return calls((name, arguments or {}), stop_reason=stop_reason, text=text)
 
 
-def calls(*pairs, stop_reason="tool_use"):
-    """Call several tools at once, each given as (name, arguments)."""
-    return Reply([{"type": "tool_use", "name": name, "input": a} for name, a in pairs], stop_reason)
+def calls(*pairs, stop_reason="tool_use", text=None):
+    """Call several tools at once, each given as (name, arguments), after the text if any."""
+    said = [{"type": "text", "text": text}] if text else []
+    uses = [{"type": "tool_use", "name": name, "input": arguments} for name, arguments in pairs]
+    return Reply(said + uses, stop_reason)
 
 
 def fail(

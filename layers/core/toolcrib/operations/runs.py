@@ -5,9 +5,9 @@ import time
 from collections.abc import Iterator
 from contextlib import suppress
 from types import NoneType
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, model_validator
 from pydantic_core import to_json
 
 from toolcrib.access.caller import Caller
@@ -16,9 +16,8 @@ from toolcrib.catalog.tool import Json
 from toolcrib.errors import Conflict, Invalid, Unavailable
 from toolcrib.operations import operation, page, position
 from toolcrib.ports import ABSENT, Task
-from toolcrib.runs.entries import Decided
 from toolcrib.runs.events import Event, events_of
-from toolcrib.runs.models import INLINE_CALL_S, MAX_WAIT_S, Label, Run, RunRequest
+from toolcrib.runs.models import INLINE_CALL_S, MAX_WAIT_S, Decision, Label, Run, RunRequest
 from toolcrib.tables import Table
 from toolcrib.targets.content import media_block, text_block
 from toolcrib.targets.result import ToolResult
@@ -26,22 +25,24 @@ from toolcrib.targets.result import ToolResult
 _RUNS_A_PAGE = 50
 
 
-class _Answer(BaseModel):
+class Approval(Decision):
+    call_id: Label | None = None
+    call_ids: list[Label] | None = Field(None, min_length=1)
+    """In place of `call_id`. If one of them is not waiting, none is decided."""
+    wait_seconds: float = Field(MAX_WAIT_S, ge=0, le=MAX_WAIT_S)
+
+    @model_validator(mode="after")
+    def _names_its_calls_once(self) -> Self:
+        if (self.call_id is None) == (self.call_ids is None):
+            raise ValueError("give either call_id or call_ids")
+        return self
+
+
+class CallerResult(BaseModel):
     model_config = ConfigDict(extra="forbid", use_attribute_docstrings=True)
 
     call_id: Label
     wait_seconds: float = Field(MAX_WAIT_S, ge=0, le=MAX_WAIT_S)
-
-
-class Approval(_Answer):
-    approve: bool = Field(strict=True)
-    user: Label | None = None
-    """The person who decided, for the journal."""
-    reason: str | None = Field(None, max_length=2000)
-    """For the journal. If the call is declined, Claude is told it too."""
-
-
-class CallerResult(_Answer):
     content: Any
     """Text, a list of `text` and base64 `image` blocks, or any other JSON."""
     is_error: bool = False
@@ -69,7 +70,7 @@ class Claim(BaseModel):
 
 class Events(BaseModel):
     events: list[Event]
-    # Null once the run has ended and all its events have been read.
+    # Null once the run has ended, no call is under way and all its events have been read.
     next_cursor: str | None
 
 
@@ -119,16 +120,16 @@ def run_events(app: App, caller: Caller, id: str, cursor: str | None = None) -> 
 
     parts, _ = page(steps(), stop)
     read_up_to = int(parts[-1].next_cursor or 0) if parts else start
-    finished = summary.run.ended and read_up_to >= stop
+    finished = summary.run.ended and read_up_to >= stop and summary.results_until <= app.clock()
     events = [event for part in parts for event in part.events]
     return Events(events=events, next_cursor=None if finished else str(read_up_to))
 
 
 @operation("POST", "/v1/runs/{id}/approvals", "agent")
 def approve(app: App, caller: Caller, id: str, body: Approval) -> Run:
-    """Approve or decline one pending call, exactly as it is shown."""
-    decided = Decided(run=id, by=caller.name, **body.model_dump(exclude={"wait_seconds"}))
-    return settle(app, caller, app.runs.decide(caller, decided), body.wait_seconds)
+    """Approve or decline pending calls, exactly as they are shown."""
+    run = app.runs.decide(caller, id, body.call_ids or [str(body.call_id)], body)
+    return settle(app, caller, run, body.wait_seconds)
 
 
 @operation("POST", "/v1/runs/{id}/claims", "agent")

@@ -153,6 +153,16 @@ class Decided(_Entry):
     reason: str | None = None
 
 
+class Allowed(_Entry):
+    """A person lets the run's later calls of one tool go ahead, while the tool has this route."""
+
+    type: Literal["allowed"] = "allowed"
+    tool: str
+    route: str
+    by: str
+    user: str | None = None
+
+
 class Started(_Entry):
     """Written before a tool is called. With no result after it, the outcome is unknown."""
 
@@ -195,6 +205,7 @@ Entry = Annotated[
     | Retry
     | Held
     | Decided
+    | Allowed
     | Started
     | Result
     | Ended,

@@ -26,6 +26,7 @@ class Event(BaseModel):
         "call",
         "waiting",
         "approval",
+        "allowed",
         "started",
         "result",
         "retry",
@@ -67,6 +68,8 @@ def _describe(entry: e.Entry) -> Iterator[tuple[Any, Json]]:
         case e.Decided():
             fields = entry.model_dump(include={"call_id", "approve", "by", "user"})
             yield "approval", fields | {"text": entry.reason}
+        case e.Allowed():
+            yield "allowed", entry.model_dump(include={"tool", "by", "user"})
         case e.Started():
             yield "started", {"call_id": entry.call_id}
         case e.Result(found=None):

@@ -67,12 +67,28 @@ class Pending(BaseModel):
     expires_at: float
 
 
+class Decision(BaseModel):
+    """What a person says to one or more pending calls."""
+
+    model_config = ConfigDict(extra="forbid", use_attribute_docstrings=True)
+
+    approve: bool = Field(strict=True)
+    user: Label | None = None
+    """The person who decided, for the journal."""
+    reason: str | None = Field(None, max_length=2000)
+    """For the journal. If the calls are declined, Claude is told it too."""
+    allow_tool: Label | None = None
+    """The tool of an approved call. The run's later calls of it then need no approval."""
+
+
 class Run(BaseModel):
     id: str
     thread_id: str
     status: RunStatus
     text: str | None = None
     pending: list[Pending] = []
+    # While calls are pending: the text of Claude's reply that made them, if it had any.
+    explanation: str | None = None
     usage: Usage = Usage()
     error: str | None = None
     # Only for a direct call.

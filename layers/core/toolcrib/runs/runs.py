@@ -14,7 +14,7 @@ from toolcrib.runs import entries as e
 from toolcrib.runs.budgets import Budgets
 from toolcrib.runs.conversation import Call
 from toolcrib.runs.journal import Journal
-from toolcrib.runs.models import Run, RunRequest
+from toolcrib.runs.models import Decision, Run, RunRequest
 from toolcrib.runs.results import LongResults
 from toolcrib.runs.run_settings import RunSettings
 from toolcrib.runs.summaries import RunSummary
@@ -78,11 +78,14 @@ class Runs:
             raise NotFound(f"There is no run {run_id!r}.")
         return summary
 
-    def decide(self, caller: Caller, decided: e.Decided) -> Run:
-        def change(thread: Thread, run: Progress) -> None:
-            _decide(thread, _pending(thread, run, decided.call_id, "approval"), decided)
+    def decide(self, caller: Caller, run_id: str, call_ids: list[str], decision: Decision) -> Run:
+        """Decide all of these calls, or none if any of them is not waiting for approval."""
 
-        return self._change(caller, decided.run, change)
+        def change(thread: Thread, run: Progress) -> None:
+            calls = [_pending(thread, run, id, "approval") for id in dict.fromkeys(call_ids)]
+            _decide(thread, calls, caller, decision)
+
+        return self._change(caller, run_id, change)
 
     def give_result(self, caller: Caller, run_id: str, call_id: str, result: ToolResult) -> Run:
         def change(thread: Thread, run: Progress) -> None:
@@ -94,9 +97,10 @@ class Runs:
 
     def cancel(self, caller: Caller, run_id: str) -> Run:
         def change(thread: Thread, run: Progress) -> None:
-            thread.add(
-                e.Ended(run=run.id, status="cancelled", error=f"Cancelled by {caller.name}.")
-            )
+            error = f"Cancelled by {caller.name}."
+            if tools := sorted({call.tool for call in thread.under_way(run)}):
+                error += f" Still under way at the time, and not stopped: {', '.join(tools)}."
+            thread.add(e.Ended(run=run.id, status="cancelled", error=error))
 
         try:
             return self._change(caller, run_id, change)
@@ -167,11 +171,24 @@ def _pending(thread: Thread, run: Progress, call_id: str, kind: str) -> Call:
     return call
 
 
-def _decide(thread: Thread, call: Call, decided: e.Decided) -> None:
-    thread.add(decided)
-    if not decided.approve:
-        why = f" The reason given: {decided.reason}" if decided.reason else ""
-        thread.add(call.refuse(f"The call was declined, so it was not made.{why}"))
+def _decide(thread: Thread, calls: list[Call], by: Caller, decision: Decision) -> None:
+    # This is built first, because a call that has been decided no longer has its route.
+    allowed = [_allowed(calls, by, decision)] if decision.allow_tool else []
+    fields = decision.model_dump(include={"approve", "user", "reason"})
+    why = f" The reason given: {decision.reason}" if decision.reason else ""
+    for call in calls:
+        thread.add(e.Decided(run=call.run, call_id=call.id, by=by.name, **fields))
+        if not decision.approve:
+            thread.add(call.refuse(f"The call was declined, so it was not made.{why}"))
+    thread.add(*allowed)
+
+
+def _allowed(calls: list[Call], by: Caller, decision: Decision) -> e.Allowed:
+    for call in calls:
+        if decision.approve and call.held and call.tool == decision.allow_tool:
+            route, user = call.held.route, decision.user
+            return e.Allowed(run=call.run, tool=call.tool, route=route, by=by.name, user=user)
+    raise Invalid("allow_tool must be the tool of a call that this decision approves.")
 
 
 def _decline_superseded(thread: Thread, new: e.Accepted) -> None:
@@ -180,11 +197,7 @@ def _decline_superseded(thread: Thread, new: e.Accepted) -> None:
     user = new.request.user
     if run is None or not thread.pending(run) or run.request.user != user:
         return
-    by, reason = new.caller.name, "The user sent another message instead."
-    for call in thread.conversation.open_calls:
-        if call.held and call.held.kind == "approval":
-            no = e.Decided(
-                run=run.id, call_id=call.id, approve=False, by=by, user=user, reason=reason
-            )
-            _decide(thread, call, no)
+    calls = [c for c in thread.conversation.open_calls if c.held and c.held.kind == "approval"]
+    no = Decision(approve=False, user=user, reason="The user sent another message instead.")
+    _decide(thread, calls, new.caller, no)
     thread.add(e.Ended(run=run.id, status="cancelled", error="Declined by a later message."))

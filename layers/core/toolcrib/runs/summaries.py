@@ -13,6 +13,9 @@ from toolcrib.runs.models import Run
 from toolcrib.runs.thread import Progress, Searched, Thread
 from toolcrib.tables import SpreadTable
 
+# No call outlasts a Lambda function.
+_LONGEST_CALL_S = 900
+
 
 class RunSummary(BaseModel):
     run: Run
@@ -21,6 +24,8 @@ class RunSummary(BaseModel):
     last_page: int
     searches: list[Searched]
     called: list[str]
+    # A run can be cancelled while a call is under way. Its result may follow until this time.
+    results_until: float = 0
 
 
 class Summaries:
@@ -60,6 +65,7 @@ class Summaries:
             last_page=thread.head.length,
             searches=run.searches,
             called=run.called,
+            results_until=run.last_at + _LONGEST_CALL_S if thread.under_way(run) else 0,
         )
         key = _list_key(run.accepted)
         is_new = run.first_page == thread.head.length

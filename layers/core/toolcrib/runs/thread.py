@@ -9,7 +9,7 @@ from toolcrib.access.caller import Caller
 from toolcrib.claude.usage import Usage
 from toolcrib.ports import ABSENT, Task
 from toolcrib.runs import entries as e
-from toolcrib.runs.conversation import PREFETCH_ID, Call, Conversation
+from toolcrib.runs.conversation import PREFETCH_ID, Call, Conversation, text_of
 from toolcrib.runs.models import Pending, Run, RunStatus
 from toolcrib.runs.run_settings import RunSettings
 from toolcrib.targets.result import ToolResult
@@ -61,6 +61,10 @@ class Progress:
     searches: list[Searched] = field(default_factory=list)
     called: list[str] = field(default_factory=list)
     result: ToolResult | None = None
+    # The text of the latest reply.
+    said: str = ""
+    # The tools that a person has allowed for the rest of the run, each with its route at the time.
+    allowed_routes: dict[str, str] = field(default_factory=dict)
 
     @property
     def id(self) -> str:
@@ -89,6 +93,9 @@ class Progress:
                 self.retries.append(entry)
             case e.Replied():
                 self.attempts, self.retries = 0, []
+                self.said = text_of(entry.content)
+            case e.Allowed():
+                self.allowed_routes[entry.tool] = entry.route
             case e.Held():
                 self.has_waited = True
             case e.Result() if call:
@@ -184,13 +191,19 @@ class Thread:
             if call.held and call.run == run.id and not run.ended
         ]
 
+    def under_way(self, run: Progress) -> list[Call]:
+        """Return the run's calls that have been started and have no result yet."""
+        return [call for call in self.conversation.open_calls if call.starts and call.run == run.id]
+
     def view(self, run: Progress) -> Run:
+        pending = self.pending(run)
         return Run(
             id=run.id,
             thread_id=self.head.thread_id,
             status=self.status(run),
             text=run.ended.text if run.ended else None,
-            pending=self.pending(run),
+            pending=pending,
+            explanation=run.said if pending and run.said else None,
             usage=run.usage,
             error=run.ended.error if run.ended else None,
             result=run.result,

@@ -73,7 +73,11 @@ class ToolStep:
             return gate.Refuse(str(exc))
         attended = run.request.on_approval == "wait"
         verdict = gate.decide(
-            tool, call.input, approved_route=call.approved_route, attended=attended
+            tool,
+            call.input,
+            approved_route=call.approved_route,
+            allowed_route=run.allowed_routes.get(call.tool),
+            attended=attended,
         )
         if call.starts and not (isinstance(verdict, gate.Allow) and _may_start_again(call, tool)):
             return call.abandon()

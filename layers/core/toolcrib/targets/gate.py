@@ -44,16 +44,26 @@ def find(catalog: Catalog, name: str, caller: Caller) -> Tool:
 
 
 def decide(
-    tool: Tool, input: Json, *, approved_route: str | None = None, attended: bool = True
+    tool: Tool,
+    input: Json,
+    *,
+    approved_route: str | None = None,
+    allowed_route: str | None = None,
+    attended: bool = True,
 ) -> Allow | Hold | Refuse:
-    """Judge a call. `approved_route` is the tool's route when a person approved this call."""
+    """Judge a call.
+
+    `approved_route` is the tool's route when a person approved this call, and `allowed_route` its
+    route when a person allowed it for the whole run. A tool that has left it is held again.
+    """
     if approved_route and approved_route != route_of(tool):
         return Refuse("The tool has changed since approval was asked for. It was not called.")
     try:
         arguments = checked_arguments(tool, input)
     except Invalid as exc:
         return Refuse(str(exc))
-    if tool.requires_approval and not approved_route:
+    is_allowed = allowed_route is not None and allowed_route == route_of(tool)
+    if tool.requires_approval and not (approved_route or is_allowed):
         if attended:
             return Hold(tool, "approval")
         return Refuse("The call was declined: it needs approval, and nobody attends.")
