@@ -30,6 +30,8 @@ def known_fields(today, then):
 
 def check_listings(upgraded):
     for path, then in LISTINGS.items():
+        if path.startswith("threads?"):  # The release listed them in no order.
+            then["threads"].sort(key=lambda thread: -thread["created_at"])
         assert known_fields(upgraded.api("GET", path), then) == then, path
 
 
@@ -43,6 +45,14 @@ def converse(loop, messages):
 class TestStored:
     def test_everything_is_listed_as_the_release_listed_it(self, upgraded):
         check_listings(upgraded)
+
+    def test_threads_are_listed_with_their_first_messages(self, upgraded):
+        threads = upgraded.api("GET", "threads?owner=bot")["threads"]
+
+        assert len(threads) > 10
+        for thread in threads:
+            messages = LISTINGS[f"threads/{thread['thread_id']}?owner=bot"]["messages"]
+            assert thread["first_message"] == messages[0]["message"][:200]
 
     def test_keys_keep_their_rights(self, upgraded):
         def status(key):

@@ -1,14 +1,17 @@
 """Listing, reading and deleting threads. An admin reaches another caller's with `owner`."""
 
+import re
+
 from pydantic import BaseModel
 
 from toolcrib.access.caller import Caller
 from toolcrib.bootstrap import App
-from toolcrib.errors import NotFound
+from toolcrib.errors import Invalid, NotFound
 from toolcrib.operations import operation, page, position
 from toolcrib.runs.conversation import text_of
 from toolcrib.runs.entries import Accepted
 from toolcrib.runs.thread import Thread
+from toolcrib.runs.thread_names import ThreadName, opening
 
 _THREADS_A_PAGE = 200
 
@@ -16,6 +19,7 @@ _THREADS_A_PAGE = 200
 class ThreadInfo(BaseModel):
     thread_id: str
     created_at: float
+    first_message: str
 
 
 class ThreadList(BaseModel):
@@ -42,16 +46,19 @@ class DeletedThread(BaseModel):
 
 @operation("GET", "/v1/threads", "agent")
 def list_threads(
-    app: App, caller: Caller, owner: str | None = None, cursor: str | None = None
+    app: App,
+    caller: Caller,
+    owner: str | None = None,
+    cursor: str | None = None,
+    limit: int = _THREADS_A_PAGE,
 ) -> ThreadList:
-    """List a caller's threads."""
-    names = app.journal.names(_owner(caller, owner), cursor or "", _THREADS_A_PAGE)
-    return ThreadList(
-        threads=[
-            ThreadInfo(thread_id=n.thread_id, created_at=n.created_at) for n in names.values()
-        ],
-        next_cursor=max(names) if len(names) == _THREADS_A_PAGE else None,
-    )
+    """List a caller's threads, newest first, each with the start of its first message."""
+    if not 1 <= limit <= _THREADS_A_PAGE:
+        raise Invalid(f"limit must be from 1 to {_THREADS_A_PAGE}.")
+    if not re.fullmatch(r"[0-9a-f-]{0,100}", cursor or ""):
+        raise Invalid("That cursor is not one that this list gave.")
+    names, next_cursor = app.journal.names(_owner(caller, owner)).latest(cursor or None, limit)
+    return ThreadList(threads=[_info(app, name) for name in names], next_cursor=next_cursor)
 
 
 @operation("GET", "/v1/threads/{thread_id}", "agent")
@@ -74,6 +81,11 @@ def delete_thread(
     """Delete a thread with its runs, journal and stored results."""
     app.runs.delete_thread(_find(app, caller, thread_id, owner))
     return DeletedThread(thread_id=thread_id)
+
+
+def _info(app: App, name: ThreadName) -> ThreadInfo:
+    text = name.first_message or opening(entry for _, entry in app.journal.messages(name.id, 0, 1))
+    return ThreadInfo(thread_id=name.thread_id, created_at=name.created_at, first_message=text)
 
 
 def _message(entry: Accepted) -> Message:

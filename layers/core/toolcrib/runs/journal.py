@@ -1,6 +1,5 @@
 """Where threads are kept. A thread is a head and numbered pages of entries, one page a write."""
 
-import hashlib
 import secrets
 import threading
 import time
@@ -8,8 +7,6 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from typing import Protocol
-
-from pydantic import BaseModel
 
 from toolcrib.alarms import clear_alarm, set_alarm
 from toolcrib.errors import Conflict, Unavailable
@@ -19,7 +16,8 @@ from toolcrib.runs.models import Run
 from toolcrib.runs.run_settings import RunSettings
 from toolcrib.runs.summaries import Summaries
 from toolcrib.runs.thread import Head, Thread
-from toolcrib.tables import Row, SpreadTable, Table
+from toolcrib.runs.thread_names import ThreadName, ThreadNames
+from toolcrib.tables import Row, Table
 
 LEASE_S = 60
 # The threads that stay in memory, and their size as JSON. As objects they take several times that.
@@ -35,14 +33,6 @@ class Outbox(Protocol):
         self, run: Run, reply_to: str | None, event_id: str
     ) -> tuple[list[Write], list[Task]]:
         """Return the writes and tasks that tell the outside that a run has ended or waits."""
-
-
-class ThreadName(BaseModel):
-    """Leads from the id that a caller chose to toolcrib's own, which is never used again."""
-
-    thread_id: str
-    id: str
-    created_at: float
 
 
 class Journal:
@@ -62,11 +52,11 @@ class Journal:
         return self._empty(secrets.token_hex(12), Head(owner=owner, thread_id=thread_id), ABSENT)
 
     def find(self, owner: str, thread_id: str) -> Thread | None:
-        name = self._names(owner).get(_name_key(thread_id))
+        name = self.names(owner).get(thread_id)
         return self.load(name.id) if name else None
 
-    def names(self, owner: str, after: str, limit: int) -> dict[str, ThreadName]:
-        return {row.key: row.value for row in self._names(owner).scan(after, limit=limit)}
+    def names(self, owner: str) -> ThreadNames:
+        return ThreadNames(self._store, owner)
 
     def load(self, id: str, *, even_deleted: bool = False, tries: int = 10) -> Thread | None:
         with self._keeping:
@@ -128,10 +118,10 @@ class Journal:
         head = thread.head
         writes = self._move_alarm(thread)
         if thread.version == ABSENT:
-            name = ThreadName(thread_id=head.thread_id, id=thread.id, created_at=self._clock())
-            writes.append(self._names(head.owner).put(_name_key(head.thread_id), name, ABSENT))
+            name = ThreadName.of(thread)
+            writes += self.names(head.owner).additions(name)
         if head.deleted:
-            writes.append(self._names(head.owner).delete(_name_key(head.thread_id)))
+            writes += self.names(head.owner).erasures(head.thread_id)
 
         views, tasks = [], []
         settling = {entry.run for entry in thread.unsaved if isinstance(entry, e.Held | e.Ended)}
@@ -189,9 +179,6 @@ class Journal:
     def _empty(self, id: str, head: Head, version: str) -> Thread:
         return Thread(id, head, self._clock, self._settings, version)
 
-    def _names(self, owner: str) -> Table[ThreadName]:
-        return SpreadTable(self._store, f"threads/{owner}", ThreadName)
-
     def _head(self, id: str) -> Table[Head]:
         return Table(self._store, f"journal/{id}", Head)
 
@@ -224,7 +211,3 @@ class Journal:
 
 def _key(page: int) -> str:
     return f"{page:010d}"
-
-
-def _name_key(thread_id: str) -> str:
-    return hashlib.sha256(thread_id.encode()).hexdigest()

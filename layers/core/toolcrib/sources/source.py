@@ -149,6 +149,7 @@ class Source(SourceSettings):
     synced_at: float | None = None
     sync_error: str | None = None
     """What went wrong in the last sync, or what it left for an admin to decide."""
+    sync_error_at: float | None = None
     next_sync_at: float | None = None
 
     def but(self, **changes: object) -> "Source":
@@ -209,4 +210,4 @@ SHAPING = {
     "timeout_seconds",
 }
 # What describes a source's last sync, and is no setting.
-STATUS = {"tool_count", "synced_at", "sync_error", "next_sync_at"}
+STATUS = {"tool_count", "synced_at", "sync_error", "sync_error_at", "next_sync_at"}

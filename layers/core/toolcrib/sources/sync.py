@@ -143,7 +143,7 @@ class Imports:
         elif not after and not through:
             sources.note(job.name, tool_count=len(stored.listed(job.name)) - len(report.removed))
         if through is None:
-            sources.note(job.name, synced_at=sources.clock(), sync_error=None)
+            sources.note(job.name, synced_at=sources.clock(), sync_error=None, sync_error_at=None)
         return report
 
     def sync(
@@ -156,12 +156,15 @@ class Imports:
             report = self.load(job, SourceSettings())
         except ToolcribError as exc:
             if not dry_run:
-                self._sources.note(name, sync_error=str(exc)[:2000])
+                self._note_error(name, str(exc)[:2000])
             raise
         if not dry_run and (report.refused or report.held):
             left = f"{len(report.refused)} refused, {len(report.held)} held for approval"
-            self._sources.note(name, sync_error=f"{left}. A sync with --dry-run shows which.")
+            self._note_error(name, f"{left}. A sync with --dry-run shows which.")
         return report
+
+    def _note_error(self, name: str, error: str) -> None:
+        self._sources.note(name, sync_error=error, sync_error_at=self._sources.clock())
 
     def sync_later(self, caller: Caller, name: str) -> None:
         self._check_syncable(caller, name)
