@@ -126,7 +126,7 @@ def test_the_rest_of_a_long_result_can_be_read_after_a_resume(client, claude, ec
     assert len(claude.requests[-1].result_text) < 49_000
 
     read = call("read_result", {"id": re.search('id "(.*?)"', note)[1], "find": "needle"})
-    claude.script(find("read_result"), read, repeat_result)
+    claude.script(read, repeat_result)
     assert "needle 7" in talk(client.loop(saved=loop.save()), messages)
 
 

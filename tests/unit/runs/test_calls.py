@@ -74,14 +74,12 @@ def test_a_long_result_is_cut_and_the_rest_can_be_read_and_searched(crib, claude
 
     crib.add(echo.tool("dump", read_only=True))
     echo.replies["/dump"] = lambda _: "é" * 1_500_000 + "Needle" + "z" * 1_500_000
-    load = call("search_tools", {"query": "read_result"})
-    claude.script(call("dump", {}), load, read(find="needle"), read(offset=1_500_000), say("Done."))
+    claude.script(call("dump", {}), read(find="needle"), read(offset=1_500_000), say("Done."))
 
     crib.ask()
 
-    _, cut, loaded, found, part = claude.requests
+    _, cut, found, part = claude.requests
     assert len(cut.result_text.encode()) < 50_000 and "of 3000006 characters" in cut.result_text
-    assert loaded.references == ["read_result"]
     assert found.result_text.startswith("At 1500000:")
     assert part.result_text.startswith("Needlez")
 

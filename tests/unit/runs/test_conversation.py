@@ -68,7 +68,7 @@ def test_a_small_catalog_is_loaded_beside_the_search_tool(crib, claude, count, l
 
     crib.ask()
 
-    assert len(claude.requests[0].loaded) == 1 + loaded
+    assert len(claude.requests[0].loaded) == 2 + loaded
 
 
 def test_a_caller_with_globs_keeps_the_search_tool_and_sees_nothing_else(crib, claude, echo):
@@ -77,7 +77,7 @@ def test_a_caller_with_globs_keeps_the_search_tool_and_sees_nothing_else(crib, c
 
     crib.ask(caller=Caller(name="bot", role="agent", tools=("billing__*",)))
 
-    assert set(claude.requests[1].loaded) == {"search_tools", "billing__refund"}
+    assert set(claude.requests[1].loaded) == {"search_tools", "read_result", "billing__refund"}
     assert "from: billing." in claude.requests[0].body["system"][0]["text"]
     assert "no tool named" in claude.requests[2].result_text
     assert echo.received == []

@@ -41,26 +41,30 @@ SEARCH = Tool(
 
 READ_RESULT = Tool(
     name=READ_RESULT_TOOL,
-    description="Read or search the rest of a tool result that was too long to show whole.",
+    description="Read or search a stored result, by the id from its note.",
     input_schema={
         "type": "object",
         "properties": {
-            "id": {"type": "string", "pattern": "^[0-9a-f]{16}$", "description": "From the note."},
-            "offset": {
-                "type": "integer",
-                "minimum": 0,
-                "description": "The character to start at.",
-            },
+            "id": {"type": "string", "pattern": "^[0-9a-f]{16}$"},
+            "offset": {"type": "integer", "minimum": 0, "description": "In characters."},
             "find": {
                 "type": "string",
                 "minLength": 1,
                 "maxLength": 200,
-                "description": "Show only the places where this text occurs, ignoring case.",
+                "description": "Show only where this text occurs.",
             },
         },
         "required": ["id"],
     },
 )
+
+# On some models the first deferred tool adds a preamble, which would move the cached prefix at the
+# first discovery. So there is one from the start. Nothing refers to it, so Claude never reads it.
+_PLACEHOLDER = {
+    "name": "toolcrib-placeholder",
+    "input_schema": {"type": "object"},
+    "defer_loading": True,
+}
 
 _GUIDE = """\
 You have a catalog of tools, of which you see only those loaded so far. When a request needs a \
@@ -82,9 +86,7 @@ def own_tools(tool_search: ToolSearch, loaded: Iterable[Json]) -> list[Json]:
     if tool_search != "toolcrib":
         search = {"type": tool_search, "name": _search_name(tool_search)}
         return [search, READ_RESULT.definition(), *loaded]
-    # A deferred tool from the start: on some models the first one adds a preamble, which would
-    # otherwise move the cached prefix at the first discovery.
-    return [SEARCH.definition(), *loaded, READ_RESULT.definition() | {"defer_loading": True}]
+    return [SEARCH.definition(), READ_RESULT.definition(), *loaded, _PLACEHOLDER]
 
 
 def system_prompt(

@@ -5,6 +5,7 @@ import logging
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from copy import deepcopy
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, Self
 
@@ -13,6 +14,7 @@ from pydantic import BaseModel, ValidationError
 from toolcrib.catalog.anthropic_tools import entry_name
 from toolcrib.catalog.arguments import checked_arguments
 from toolcrib.catalog.tool import READ_RESULT_TOOL, SEARCH_TOOL, Json
+from toolcrib.claude.media import Media
 from toolcrib.claude.prompt import READ_RESULT
 from toolcrib.client.connection import Connection
 from toolcrib.client.functions import Function, by_name, definition_of, run_function
@@ -23,7 +25,7 @@ from toolcrib.operations.loop import LoopSearch, loop_search, open_loop
 from toolcrib.operations.tools import list_entries
 from toolcrib.runs.conversation import found_by_server
 from toolcrib.runs.models import Pending
-from toolcrib.runs.results import MAX_RESULT_BYTES, LongResults
+from toolcrib.runs.results import MAX_TURN_BYTES, Fitted, LongResults, Room
 from toolcrib.targets.result import ToolResult
 
 if TYPE_CHECKING:
@@ -34,7 +36,7 @@ _log = logging.getLogger(__name__)
 
 # Claude gets these errors as results, since it can act on them. Any other is raised to the user.
 _REFUSALS = (Invalid, NotFound, Forbidden, TooLarge)
-# Of the results that were cut, the latest are kept up to this size.
+# Of the results that were cut, the latest are kept up to this size, and all of the latest turn's.
 _KEPT_CHARS = 4_000_000
 
 
@@ -50,13 +52,19 @@ class State(BaseModel):
     # These two are by call id, for Claude's latest reply, so that no call is made twice.
     results: dict[str, Json] = {}
     remarks: dict[str, str] = {}
+    _this_turn: set[str] = set()
 
     def put(self, key: str, data: bytes) -> None:
         kept = self.long_results
         kept.pop(key, None)
         kept[key] = data.decode()
-        while len(kept) > 1 and sum(map(len, kept.values())) > _KEPT_CHARS:
-            del kept[next(iter(kept))]
+        self._this_turn.add(key)
+        for oldest in [key for key in kept if key not in self._this_turn]:
+            if sum(map(len, kept.values())) > _KEPT_CHARS:
+                del kept[oldest]
+
+    def begin_turn(self) -> None:
+        self._this_turn.clear()
 
     def get(self, key: str) -> bytes | None:
         return self.long_results[key].encode() if key in self.long_results else None
@@ -104,7 +112,8 @@ class Loop:
         self._state = state
         self._functions = by_name(tool for tool in tools if not isinstance(tool, dict))
         self._approve = approve
-        self._long_results = LongResults(state, "", MAX_RESULT_BYTES)  # type: ignore[arg-type]
+        self._long_results = LongResults(state, "")  # type: ignore[arg-type]
+        self._room = Room(MAX_TURN_BYTES)
         self._questions: dict[str, Pending] = {}
         self._answering, self._storing = threading.Lock(), threading.Lock()
 
@@ -137,6 +146,8 @@ class Loop:
         with self._answering:
             state.results = {id: state.results[id] for id in ids if id in state.results}
             state.results |= answered
+            state.begin_turn()
+            self._room = Room(MAX_TURN_BYTES, len(calls))
             loaded = self._loaded(messages)
             # In turn, so that two searches do not both load one tool.
             for call in self._unanswered(calls):
@@ -190,7 +201,7 @@ class Loop:
                 if self._approve and (pending := self._questions.get(call["id"])):
                     decisions[call["id"]] = ask_approver(self._approve, pending)
 
-    def _answer(self, call: Json, work: Callable[[], ToolResult]) -> None:
+    def _answer(self, call: Json, work: Callable[[], Fitted]) -> None:
         try:
             result = work()
         except _REFUSALS as exc:
@@ -202,7 +213,7 @@ class Loop:
         extras = {"is_error": result.is_error, "toolset_name": call.get("toolset_name")}
         self._state.results[call["id"]] = block | {k: v for k, v in extras.items() if v}
 
-    def _run(self, call: Json, decision: bool | None) -> ToolResult:
+    def _run(self, call: Json, decision: bool | None) -> Fitted:
         name, input = call["name"], call["input"]
         # A toolset's member may share its name with any other tool.
         if call.get("toolset_name") or (name in self._state.own and name not in self._functions):
@@ -210,7 +221,8 @@ class Loop:
             raise NotFound(f"This program does not run {name}.")
         if name == READ_RESULT_TOOL:
             with self._storing:
-                return self._long_results.read(checked_arguments(READ_RESULT, input))
+                arguments = checked_arguments(READ_RESULT, input)
+                return self._counted(self._long_results.read(arguments, self._room))
         if name in self._state.own:
             return self._fit(run_function(self._functions[name], input))
 
@@ -222,7 +234,7 @@ class Loop:
         approve = decide if self._approve else None
         return self._fit(self._call_tool(name, input, idempotency_key=call["id"], approve=approve))
 
-    def _search(self, call: Json, loaded: set[str]) -> ToolResult:
+    def _search(self, call: Json, loaded: set[str]) -> Fitted:
         request = LoopSearch(input=call["input"], loaded=list(loaded))
         found = self._connection.send(loop_search, request)
         for tool in found.tools:
@@ -230,11 +242,17 @@ class Loop:
         loaded.update(_references(found.content))
         if found.remark:
             self._state.remarks[call["id"]] = found.remark
-        return ToolResult(content=found.content)
+        return Fitted(found.content)
 
-    def _fit(self, result: ToolResult) -> ToolResult:
+    def _fit(self, result: ToolResult) -> Fitted:
         with self._storing:
-            return self._long_results.fit(result)
+            return self._counted(self._long_results.fit(result, self._room))
+
+    def _counted(self, fitted: Fitted) -> Fitted:
+        """Take the result's files off the room that is left in this turn."""
+        media = self._room.media + Media.of(fitted.content, fitted.pages)
+        self._room = replace(self._room, media=media)
+        return fitted
 
 
 def _blocks(messages: Iterable[Any], *types: str) -> Iterator[Json]:

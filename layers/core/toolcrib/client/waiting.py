@@ -13,7 +13,7 @@ from toolcrib.errors import Conflict, Invalid, NotFound
 from toolcrib.operations import runs, tools
 from toolcrib.runs.events import Event
 from toolcrib.runs.models import Pending, Run
-from toolcrib.runs.results import MAX_DIRECT_BYTES, fit
+from toolcrib.runs.results import for_caller
 from toolcrib.targets.result import ToolResult
 
 OnEvent = Callable[[Event], object]
@@ -110,7 +110,7 @@ class Waiter:
             claim = runs.ClaimRequest(call_id=call.call_id)
             if not self.connection.send(runs.claim_call, self.run_id, claim).granted:
                 return
-            result = fit(run_function(self.functions[call.tool], input), MAX_DIRECT_BYTES)
+            result = for_caller(run_function(self.functions[call.tool], input))
             self.undelivered[key] = result
         answer = runs.CallerResult(call_id=call.call_id, wait_seconds=0, **dict(result))
         with suppress(Conflict, NotFound):  # It has expired, or the run has moved on.

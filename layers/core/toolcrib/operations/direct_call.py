@@ -11,7 +11,7 @@ from toolcrib.catalog.values import check_value
 from toolcrib.operations import MAX_BODY_BYTES, operation
 from toolcrib.operations.runs import settle
 from toolcrib.runs.models import MAX_WAIT_S, Label, Run, RunRequest
-from toolcrib.runs.results import MAX_DIRECT_BYTES, fit
+from toolcrib.runs.results import for_caller
 from toolcrib.targets.result import CallContext, ToolResult
 
 # A read-only tool with a longer timeout than the default needs a worker.
@@ -75,4 +75,4 @@ def reply_of(run: Run) -> CallReply:
 
 def _read(app: App, tool: Tool, arguments: Json, context: CallContext) -> CallReply:
     tool = tool.model_copy(update={"timeout_seconds": min(tool.timeout_seconds, MAX_WAIT_S)})
-    return CallReply(**dict(fit(app.targets.call(tool, arguments, context), MAX_DIRECT_BYTES)))
+    return CallReply(**dict(for_caller(app.targets.call(tool, arguments, context))))

@@ -1,17 +1,17 @@
 """The current segment of a thread, as Claude sees it, folded from the journal."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from pydantic_core import to_json
 
 from toolcrib.catalog.tool import Json
+from toolcrib.claude.media import Media
 from toolcrib.runs import entries as e
 from toolcrib.targets.result import ToolResult
 
 # JSON and most scripts take at least this many bytes a token, so estimates err on the high side.
 BYTES_PER_TOKEN = 3
-# An image or a short document, whose base64 says little about its tokens.
-_MEDIA_TOKENS = 3000
 # A refusal may quote Claude's own input, which can be of any length.
 _MAX_REFUSAL = 4000
 # How the id starts of a search that toolcrib made for Claude.
@@ -30,9 +30,7 @@ class Call:
     result: e.Result | None = None
 
     def answer(self, result: ToolResult) -> e.Result:
-        return e.Result(
-            run=self.run, call_id=self.id, content=result.content, is_error=result.is_error
-        )
+        return e.Result(run=self.run, call_id=self.id, **dict(result))
 
     def refuse(self, why: str) -> e.Result:
         return self.answer(ToolResult.error(why[:_MAX_REFUSAL]))
@@ -47,6 +45,15 @@ class Call:
         return self.refuse("The call was not made, because its run ended first.")
 
 
+@dataclass(frozen=True)
+class Unseen:
+    """A message that may not be summarised: a turn's calls, or what a segment carried over."""
+
+    calls: Sequence[Call] = ()
+    blocks: Sequence[Json] = ()
+    pages: int = 0
+
+
 @dataclass
 class Conversation:
     segment: e.Segment | None = None
@@ -57,6 +64,11 @@ class Conversation:
     # The calls of the latest reply.
     calls: dict[str, Call] = field(default_factory=dict)
     tokens: int = 0
+    media: Media = field(default_factory=Media)
+    # The tool behind each stored result, by id.
+    stored: dict[str, str] = field(default_factory=dict)
+    # The messages with results that Claude has not replied to yet, by their place in `messages`.
+    unseen: dict[int, Unseen] = field(default_factory=dict)
     answered: bool = False
     offered: bool = False
     spoiled: bool = False
@@ -69,6 +81,17 @@ class Conversation:
     @property
     def open_calls(self) -> list[Call]:
         return [call for call in self.calls.values() if call.result is None]
+
+    @property
+    def turn(self) -> list[Call]:
+        """The calls of the latest reply."""
+        return list(self.calls.values())
+
+    @property
+    def turn_media(self) -> Media:
+        """The files that the latest reply's results show so far."""
+        results = (call.result for call in self.turn if call.result)
+        return sum((Media.of(result.content, result.pages) for result in results), Media())
 
     @property
     def awaits_server_tool(self) -> bool:
@@ -86,6 +109,10 @@ class Conversation:
                 self.loaded = {t["name"] for t in entry.tools if not t.get("defer_loading")}
                 self._say(entry.recap)
                 self.unfinished, self._run_from = entry.mid_run, len(self.messages)
+                self.stored = dict(entry.stored)
+                if entry.unseen:
+                    self.unseen[len(self.messages)] = Unseen(blocks=entry.unseen, pages=entry.pages)
+                    self._send(entry.unseen, entry.pages)
             case e.BrokeOff():
                 self.unfinished = False
                 self._say(entry.note)
@@ -117,6 +144,7 @@ class Conversation:
     def _spoil(self, refused: bool) -> None:
         """What Claude would not take must not come back in the recap."""
         self.spoiled = True
+        self.unseen = {}
         latest = slice(self._run_from, None)
         if not self._run_answered:
             del self.messages[latest]
@@ -128,10 +156,14 @@ class Conversation:
         if text:
             self._send([{"type": "text", "text": text}])
 
-    def _send(self, blocks: list[Json]) -> None:
+    def _send(self, blocks: list[Json], pages: int = 0) -> None:
         if blocks:
             self.messages.append({"role": "user", "content": blocks})
-            self.tokens += estimate_tokens(blocks)
+            self._count(blocks, pages)
+
+    def _count(self, content: str | list[Json], pages: int) -> None:
+        self.tokens += estimate_tokens(content, pages)
+        self.media += Media.of(content, pages)
 
     def _define(self, definitions: list[Json]) -> None:
         self.tools |= {tool["name"]: tool | {"defer_loading": True} for tool in definitions}
@@ -147,16 +179,21 @@ class Conversation:
             self.loaded.update(found_by_server(block))
         if reply.tokens is not None:
             self.tokens, self.answered, self._run_answered = reply.tokens, True, True
+            self.unseen = {}
 
     def _answer(self, call: Call, result: e.Result) -> None:
         call.result, call.held = result, None
         self._define(result.definitions)
         self.loaded.update(result.found or ())
-        self.tokens += estimate_tokens(result.content) + estimate_tokens(result.definitions)
+        self.stored |= dict.fromkeys(result.stored, call.tool)
+        self.tokens += estimate_tokens(result.definitions)
+        self._count(result.content, result.pages)
         results = [call.result for call in self.calls.values() if call.result]
         if len(results) == len(self.calls):
             content = [_result_block(result) for result in results]
             content += [{"type": "text", "text": r.remark} for r in results if r.remark]
+            if any(result.found is None for result in results):
+                self.unseen[len(self.messages)] = Unseen(calls=self.turn)
             self.messages.append({"role": "user", "content": content})
 
 
@@ -190,12 +227,10 @@ def found_by_server(block: Json) -> list[str]:
     return [reference["tool_name"] for reference in block["content"].get("tool_references", ())]
 
 
-def estimate_tokens(content: str | list[Json]) -> int:
+def estimate_tokens(content: str | list[Json], pages: int = 0) -> int:
     parts: list[Json] = [{"text": content}] if isinstance(content, str) else content
-    return sum(
-        _MEDIA_TOKENS if "source" in part else len(to_json(part)) // BYTES_PER_TOKEN
-        for part in parts
-    )
+    text_bytes = sum(len(to_json(part)) for part in parts if "source" not in part)
+    return text_bytes // BYTES_PER_TOKEN + Media.of(content, pages).tokens
 
 
 def _only_actions(message: Json) -> Json:

@@ -78,6 +78,11 @@ class Segment(_Entry):
     # What came before, as Claude is told it.
     recap: str | None = None
     mid_run: bool = False
+    # The results that Claude has not seen yet, whole, and the pages of their documents.
+    unseen: list[Json] = []
+    pages: int = 0
+    # The tool behind each of the latest stored results, by id.
+    stored: dict[str, str] = {}
 
 
 class BrokeOff(_Entry):
@@ -176,6 +181,11 @@ class Result(_Entry):
     call_id: str
     content: str | list[Json]
     is_error: bool = False
+    # The ids of its parts that were stored, and the pages of the documents that it shows.
+    stored: list[str] = []
+    pages: int = 0
+    # For a direct call. Claude gets them as part of the content.
+    headers: dict[str, str] = {}
     # For a search: every hit, the definitions that Claude lacked, and a remark beside them.
     found: list[str] | None = None
     definitions: list[Json] = []

@@ -97,13 +97,14 @@ class ModelStep:
         if not run.began and conversation.awaits_server_tool:
             return True
         tokens = conversation.tokens + (0 if run.began else estimate_tokens(run.request.message))
-        if conversation.answered and tokens > run.settings.segment_tokens:
+        is_full = tokens > run.settings.segment_tokens or not conversation.media.fits_a_request
+        if conversation.answered and is_full:
             return True
         return self._discovery.is_outdated(conversation)
 
     def _new_segment(self, lease: Lease, run: Progress) -> Next:
         old, settings = lease.thread.conversation, run.settings
-        record = recap.transcript(old.messages)
+        record = recap.transcript(old)
         verbatim_bytes = min(recap.VERBATIM_BYTES, settings.segment_tokens)
         if len(record.encode()) > verbatim_bytes:
             text = recap.shortened(record, settings.segment_tokens * BYTES_PER_TOKEN)
@@ -119,9 +120,10 @@ class ModelStep:
                     # With no summary to be had, the thread still has to go on.
                     record = recap.shortened(record, verbatim_bytes)
         unfinished_message = text_of(run.request.message) if run.began else None
-        told = recap.recap(record, unfinished_message) if record else None
+        told = recap.recap(record, old, unfinished_message) if record else None
         instructions = old.segment.instructions if old.segment else run.request.instructions
-        lease.add(self._discovery.segment(run, instructions, told))
+        segment = self._discovery.segment(run, instructions, told)
+        lease.add(segment.model_copy(update=recap.carried_over(old)))
         return Next.CONTINUE
 
     def _ask(

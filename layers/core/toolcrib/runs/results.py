@@ -1,92 +1,249 @@
-"""Tool results in a form and size that Claude accepts. The rest of a long one is stored."""
+"""Tool results in a form and size that Claude accepts.
 
+The results of one turn share one budget. Whatever is not shown is stored under an id, with which
+Claude can read it for as long as the thread lasts.
+"""
+
+import base64
 import hashlib
+import json
 import re
-from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
 from itertools import islice
+from typing import Any
+
+from pydantic_core import from_json, to_json
 
 from toolcrib.catalog.tool import READ_RESULT_TOOL, Json
+from toolcrib.claude.media import Media
 from toolcrib.errors import Unavailable
 from toolcrib.ports import Blobs
-from toolcrib.runs.conversation import text_of
+from toolcrib.runs import entries as e
+from toolcrib.runs.conversation import Call, Conversation, text_of
+from toolcrib.runs.outline import outline, whole_records
+from toolcrib.runs.thread import Progress, Thread
+from toolcrib.targets.content import page_count, text_block
 from toolcrib.targets.result import ToolResult
 
-# About 12,000 tokens.
+# One result's text, and that of all the results of a turn: about 12,000 and 30,000 tokens.
 MAX_RESULT_BYTES = 48_000
-# The images and documents of one result, which travel with every later request.
-MAX_MEDIA_BYTES = 3_000_000
-# A direct call's text. With its media it stays under Lambda's 6 MB reply.
+MAX_TURN_BYTES = 120_000
+# JSON that is longer than this is described and not shown. docs/benchmarks.md says why it is here.
+MAX_JSON_BYTES = 24_000
+_OUTLINE_BYTES = 5000
+# However many calls a turn has, each result gets this much.
+_MIN_RESULT_BYTES = 300
+# A direct call's text and files. Together they stay under Lambda's 6 MB reply.
 MAX_DIRECT_BYTES = 1_000_000
+MAX_DIRECT_MEDIA_BYTES = 3_000_000
 
 _MAX_PLACES = 30
 _AROUND = 150
 
 
-def fit(
-    result: ToolResult, room_bytes: int, keep: Callable[[str], str] = lambda text: ""
-) -> ToolResult:
-    """Make the result valid and small. `keep` stores a cut text, and says how to read it."""
-    text, media = text_of(result.content), []
-    media_room = 0 if result.is_error else MAX_MEDIA_BYTES
-    for block in () if isinstance(result.content, str) else result.content:
-        if block["type"] != "text":
-            size = len(block["source"].get("data", ""))
-            if size < media_room:
-                media.append(block)
-                media_room -= size
-            else:
-                text += f"\n[One {block['type']} is left out.]"
-    text = text.encode(errors="replace").decode()
-    if len(start := _start_of(text, room_bytes)) < len(text):
-        text = f"{start}\n[Cut after {len(start)} of {len(text)} characters.{keep(text)}]"
-    if not media:
-        return ToolResult(content=text if text.strip() else "(no output)", is_error=result.is_error)
-    return ToolResult(content=[{"type": "text", "text": text}, *media] if text.strip() else media)
+@dataclass(frozen=True)
+class Room:
+    """What one result may take of its turn."""
+
+    segment_tokens: int
+    calls: int = 1
+    # The files that the turn's other results show already.
+    media: Media = field(default_factory=Media)
+    has_scripts: bool = False
+
+    @property
+    def text_bytes(self) -> int:
+        share = min(MAX_TURN_BYTES, self.segment_tokens) // self.calls
+        return max(min(share, MAX_RESULT_BYTES), _MIN_RESULT_BYTES)
+
+    def takes(self, more: Media) -> bool:
+        """A turn's first file is always shown, or a large one could never be read."""
+        total = self.media + more
+        return total.files == 1 or (total.fits_a_request and total.tokens <= self.segment_tokens)
+
+
+@dataclass(frozen=True)
+class Fitted:
+    """A result as Claude gets it."""
+
+    content: str | list[Json]
+    is_error: bool = False
+    # The ids of its parts that were stored, and the pages of the documents that it shows.
+    stored: list[str] = field(default_factory=list)
+    pages: int = 0
+
+    def entry(self, call: Call) -> e.Result:
+        return e.Result(run=call.run, call_id=call.id, **vars(self))
+
+
+def room_in(conversation: Conversation, segment_tokens: int) -> Room:
+    """Return the room for the next result of the conversation's latest turn."""
+    return Room(segment_tokens, len(conversation.turn), conversation.turn_media)
+
+
+def result_entry(
+    blobs: Blobs, thread: Thread, run: Progress, call: Call, result: ToolResult
+) -> e.Result:
+    """Return a call's result in the form and size in which its reader gets it."""
+    if run.accepted.call:
+        return call.answer(for_caller(result))
+    room = room_in(thread.conversation, run.settings.segment_tokens)
+    return LongResults(blobs, thread.id).fit(result, room).entry(call)
+
+
+def for_caller(result: ToolResult) -> ToolResult:
+    """Make a direct call's result small enough for a reply, and say what had to go."""
+    text, files, media_room = _valid_text(result), [], MAX_DIRECT_MEDIA_BYTES
+    if len(start := _start_of(text, MAX_DIRECT_BYTES)) < len(text):
+        text = f"{start}\n[Cut after {len(start)} of {len(text)} characters.]"
+    for block in _files(result):
+        size_bytes = Media.of([block]).size_bytes
+        if size_bytes < media_room and not result.is_error:
+            files.append(block)
+            media_room -= size_bytes
+        else:
+            text += f"\n[One {block['type']} is left out.]"
+    return result.model_copy(update={"content": _content(text, files)})
+
+
+def header_note(result: ToolResult) -> str:
+    """Return the line that shows a model the headers which page, count or locate a result."""
+    headers = "; ".join(f"{name}: {value}" for name, value in result.headers.items())
+    return f"[Response headers: {headers}]" if headers else ""
 
 
 class LongResults:
-    """The long results of one thread, which no other thread can read."""
+    """The stored results of one thread, which no other thread can read."""
 
-    def __init__(self, blobs: Blobs, thread: str, room_bytes: int) -> None:
+    def __init__(self, blobs: Blobs, thread: str) -> None:
         self._blobs = blobs
         self._folder = f"results/{thread}"
-        self._room_bytes = min(room_bytes, MAX_RESULT_BYTES)
 
-    def fit(self, result: ToolResult) -> ToolResult:
-        return fit(result, self._room_bytes, self._keep)
+    def fit(self, result: ToolResult, room: Room) -> Fitted:
+        """Show what the room allows, and store the rest."""
+        text, stored = self._shortened(result, room)
+        notes, files, media = [header_note(result)], [], Media()
+        for block in _files(result):
+            # The API takes only text in an error.
+            if not result.is_error and room.takes(media + (tally := _tally(block))):
+                files.append(block)
+                media += tally
+            else:
+                notes.append(self._set_aside(block, stored))
+        text = "\n".join(filter(None, [text, *notes]))
+        return Fitted(_content(text, files), result.is_error, stored, media.pages)
 
-    def read(self, arguments: Json) -> ToolResult:
-        data = self._blobs.get(f"{self._folder}/{arguments['id']}")
-        if data is None:
-            return ToolResult.error("No stored result has that id.")
-        text = data.decode()
+    def read(self, arguments: Json, room: Room) -> Fitted:
+        """Answer a call of `read_result`."""
+        if (text := self.text(arguments["id"])) is None:
+            if file := self._blobs.get(f"{self._folder}/{arguments['id']}.file"):
+                return self.fit(ToolResult(content=[from_json(file)]), room)
+            return Fitted("No stored result has that id.", is_error=True)
         offset = min(int(arguments.get("offset", 0)), len(text))
         if find := arguments.get("find"):
-            matches = re.compile(re.escape(find), re.IGNORECASE).finditer(text, offset)
-            places = [
-                f"At {m.start()}: {text[max(m.start() - _AROUND, 0) : m.end() + _AROUND]}"
-                for m in islice(matches, _MAX_PLACES)
-            ]
-            if more := next(matches, None):
-                places.append(f"[There are more, from offset {more.start()}.]")
-            found = "\n\n".join(places) or "That text does not occur."
-            return fit(ToolResult(content=found), self._room_bytes)
-        part = _start_of(text[offset : offset + self._room_bytes], self._room_bytes)
-        return ToolResult(
-            content=f"{part}\n[Characters {offset} to {offset + len(part)} of {len(text)}.]"
+            return Fitted(_places(text, find, offset, room.text_bytes))
+        part = _start_of(text[offset : offset + room.text_bytes], room.text_bytes)
+        if offset + len(part) < len(text) and re.match(r"\s*[\[{]", text):
+            part = whole_records(part)
+        return Fitted(f"{part}\n[Characters {offset} to {offset + len(part)} of {len(text)}.]")
+
+    def text(self, result_id: str) -> str | None:
+        data = self._blobs.get(f"{self._folder}/{result_id}")
+        return None if data is None else data.decode()
+
+    def keep(self, data: bytes, suffix: str = "") -> str | None:
+        """Store the data and return its id. A failure gives None, since the call has been made."""
+        result_id = hashlib.sha256(data).hexdigest()[:16]
+        with suppress(Unavailable, OSError):
+            self._blobs.put(f"{self._folder}/{result_id}{suffix}", data)
+            return result_id
+        return None
+
+    def _shortened(self, result: ToolResult, room: Room) -> tuple[str, list[str]]:
+        """Return the text that Claude gets, and the id of the whole if that is not all of it."""
+        text = _valid_text(result)
+        size_bytes = len(text.encode())
+        if size_bytes <= min(room.text_bytes, MAX_JSON_BYTES):
+            return text, []
+        before, data, value = split_json(result)
+        if value is not None and len(before) < room.text_bytes // 4:
+            result_id = self.keep(data.encode())
+            shown = outline(value, min(room.text_bytes, _OUTLINE_BYTES))
+            shown = f"{before}\n{shown}".strip().encode(errors="replace").decode()
+            note = f"This is not the result itself, which is {len(data):,} characters of JSON."
+        elif size_bytes <= room.text_bytes:
+            return text, []
+        else:
+            result_id = self.keep(text.encode())
+            shown = _start_of(text, room.text_bytes)
+            note = f"Cut after {len(shown)} of {len(text)} characters."
+        if result_id is None:
+            return f"{shown}\n[{note} The rest could not be stored.]", []
+        how = f'{READ_RESULT_TOOL} reads or searches all of it with id "{result_id}".'
+        if room.has_scripts:
+            how += f" In a script it is `await stored('{result_id}')`."
+        return f"{shown}\n[{note} {how}]", [result_id]
+
+    def _set_aside(self, block: Json, stored: list[str]) -> str:
+        """Store a file for which there is no room, add its id to `stored`, and return a note."""
+        if (result_id := self.keep(to_json(block), ".file")) is None:
+            return f"[One {block['type']} is left out, and could not be stored.]"
+        stored.append(result_id)
+        return (
+            f"[One {block['type']} is not shown in this turn. "
+            f'{READ_RESULT_TOOL} shows it with id "{result_id}".]'
         )
 
-    def _keep(self, text: str) -> str:
-        data = text.encode()
-        result_id = hashlib.sha256(data).hexdigest()[:16]
-        try:
-            self._blobs.put(f"{self._folder}/{result_id}", data)
-        except (Unavailable, OSError):
-            return " The rest could not be stored."  # The call has run, and Claude must hear so.
-        return (
-            f' The tool {READ_RESULT_TOOL} reads or searches the rest with id "{result_id}".'
-            " If you do not see that tool, search for its name."
-        )
+
+def split_json(result: ToolResult) -> tuple[str, str, Any]:
+    """Return the text before a result's JSON, that JSON, and its value, or else None as the value.
+
+    An MCP tool may give a summary first, and then its data as the last block of text.
+    """
+    blocks = [text_block(result.content)] if isinstance(result.content, str) else result.content
+    *before, last = [block for block in blocks if block["type"] == "text"] or [text_block("")]
+    data = last["text"].encode(errors="replace").decode()
+    try:
+        value = json.loads(data)
+    except (ValueError, RecursionError):
+        value = None
+    return text_of(before), data, value if isinstance(value, list | dict) else None
+
+
+def _places(text: str, find: str, offset: int, room_bytes: int) -> str:
+    places: list[str] = []
+    for match in islice(re.compile(re.escape(find), re.I).finditer(text, offset), _MAX_PLACES + 1):
+        around = text[max(match.start() - _AROUND, 0) : match.end() + _AROUND]
+        room_bytes -= len(around.encode())
+        if len(places) == _MAX_PLACES or (places and room_bytes < 0):
+            places.append(f"[There are more, from offset {match.start()}.]")
+            break
+        places.append(f"At {match.start()}: {around}")
+    return "\n\n".join(places) or "That text does not occur."
+
+
+def _valid_text(result: ToolResult) -> str:
+    """The API refuses half of a surrogate pair."""
+    return text_of(result.content).encode(errors="replace").decode()
+
+
+def _files(result: ToolResult) -> list[Json]:
+    blocks = () if isinstance(result.content, str) else result.content
+    return [block for block in blocks if block["type"] != "text"]
+
+
+def _tally(block: Json) -> Media:
+    if block["type"] != "document":
+        return Media.of([block])
+    return Media.of([block], page_count(base64.b64decode(block["source"]["data"])))
+
+
+def _content(text: str, files: list[Json]) -> str | list[Json]:
+    """The API refuses blank text."""
+    if not files:
+        return text if text.strip() else "(no output)"
+    return [text_block(text), *files] if text.strip() else files
 
 
 def _start_of(text: str, room_bytes: int) -> str:

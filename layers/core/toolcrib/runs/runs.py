@@ -15,7 +15,7 @@ from toolcrib.runs.budgets import Budgets
 from toolcrib.runs.conversation import Call
 from toolcrib.runs.journal import Journal
 from toolcrib.runs.models import Decision, Run, RunRequest
-from toolcrib.runs.results import LongResults
+from toolcrib.runs.results import result_entry
 from toolcrib.runs.run_settings import RunSettings
 from toolcrib.runs.summaries import RunSummary
 from toolcrib.runs.thread import Progress, Thread
@@ -90,8 +90,7 @@ class Runs:
     def give_result(self, caller: Caller, run_id: str, call_id: str, result: ToolResult) -> Run:
         def change(thread: Thread, run: Progress) -> None:
             call = _pending(thread, run, call_id, "tool_result")
-            long_results = LongResults(self._blobs, thread.id, run.settings.segment_tokens)
-            thread.add(call.answer(long_results.fit(result)))
+            thread.add(result_entry(self._blobs, thread, run, call, result))
 
         return self._change(caller, run_id, change)
 

@@ -105,7 +105,7 @@ class Progress:
 
     def _note(self, call: Call, result: e.Result) -> None:
         if self.accepted.call:
-            self.result = ToolResult(content=result.content, is_error=result.is_error)
+            self.result = ToolResult.model_validate(result, from_attributes=True)
         if result.found is not None:
             search = Searched(
                 query=call.input["query"],

@@ -12,7 +12,7 @@ from toolcrib.runs import entries as e
 from toolcrib.runs.conversation import Call
 from toolcrib.runs.discovery import Discovery
 from toolcrib.runs.lease import Lease, Next
-from toolcrib.runs.results import MAX_DIRECT_BYTES, LongResults, fit
+from toolcrib.runs.results import LongResults, result_entry, room_in
 from toolcrib.runs.thread import Progress
 from toolcrib.targets import gate
 from toolcrib.targets.result import CallContext
@@ -67,7 +67,8 @@ class ToolStep:
                 return self._discovery.search(run.caller, call, conversation, tokens)
             if call.tool == READ_RESULT_TOOL:
                 arguments = checked_arguments(READ_RESULT, call.input)
-                return call.answer(self._long_results(lease, run).read(arguments))
+                room = room_in(lease.thread.conversation, run.settings.segment_tokens)
+                return LongResults(self._blobs, lease.thread.id).read(arguments, room).entry(call)
             tool = gate.find(self._catalog, call.tool, run.caller)
         except (Invalid, NotFound) as exc:
             return gate.Refuse(str(exc))
@@ -98,15 +99,9 @@ class ToolStep:
             under_way[lease.spawn(work)] = call
         # This goes on after a cancel, because the calls' outcomes belong in the journal.
         for future in lease.completed(list(under_way)):
-            if run.accepted.call:
-                result = fit(future.result(), MAX_DIRECT_BYTES)
-            else:
-                result = self._long_results(lease, run).fit(future.result())
-            lease.add(under_way.pop(future).answer(result))
+            call = under_way.pop(future)
+            lease.add(result_entry(self._blobs, lease.thread, run, call, future.result()))
         return Next.HAND_OVER if under_way else Next.CONTINUE
-
-    def _long_results(self, lease: Lease, run: Progress) -> LongResults:
-        return LongResults(self._blobs, lease.thread.id, run.settings.segment_tokens)
 
 
 def _has_time(lease: Lease, tools: list[Tool]) -> bool:

@@ -56,14 +56,18 @@ def _image_fault(data: bytes) -> str | None:
     return f"a side is over {MAX_IMAGE_SIDE_PX} pixels" if max(sides) > MAX_IMAGE_SIDE_PX else None
 
 
-def _pdf_fault(data: bytes) -> str | None:
+def page_count(pdf: bytes) -> int:
+    """Return how many pages Claude can read, which is none for a damaged or encrypted file."""
     from pypdf import PdfReader
 
     try:
-        pdf = PdfReader(BytesIO(data))
-        pages = 0 if pdf.is_encrypted else len(pdf.pages)
+        reader = PdfReader(BytesIO(pdf))
+        return 0 if reader.is_encrypted else len(reader.pages)
     except Exception:  # noqa: BLE001  pypdf raises all kinds for a damaged file.
-        pages = 0
-    if not pages:
+        return 0
+
+
+def _pdf_fault(data: bytes) -> str | None:
+    if not (pages := page_count(data)):
         return _UNREADABLE
     return f"it has over {MAX_PDF_PAGES} pages" if pages > MAX_PDF_PAGES else None
