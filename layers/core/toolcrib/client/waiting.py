@@ -112,7 +112,7 @@ class Waiter:
                 return
             result = for_caller(run_function(self.functions[call.tool], input))
             self.undelivered[key] = result
-        answer = runs.CallerResult(call_id=call.call_id, wait_seconds=0, **dict(result))
+        answer = runs.CallerResult(call_id=call.call_id, wait_seconds=0, **result.model_dump())
         with suppress(Conflict, NotFound):  # It has expired, or the run has moved on.
             self.connection.send(runs.tool_result, self.run_id, answer)
         self.undelivered.pop(key, None)
