@@ -12,6 +12,7 @@ import yaml
 from fastapi.testclient import TestClient
 
 from tests.standin import call, fail, say
+from tests.standin import calls as together
 from tests.unit.mcp.slack_standin import BOT, TEAM, TOKEN, Slack
 from tests.unit.mcp.workshop import OverHttp
 from toolcrib.api.app import create_api
@@ -50,7 +51,8 @@ class Bot:
     def send(self, body, path="/slack/events"):
         return self.http.post(path, content=body, headers=signed(body)).raise_for_status()
 
-    def press(self, post, action, user):
+    def press(self, post, action, user, chosen=()):
+        menu = {"selected_options": [{"value": str(number)} for number in chosen]}
         (button,) = [b for b in post["blocks"][-1]["elements"] if b["action_id"] == action]
         payload = {
             "type": "block_actions",
@@ -58,6 +60,7 @@ class Bot:
             "channel": {"id": post["channel"]},
             "message": {"ts": "2.000001", "thread_ts": post["thread_ts"]},
             "actions": [button],
+            "state": {"values": {"chosen": {"chosen": menu}}},
         }
         self.send(urlencode({"payload": json.dumps(payload)}), "/slack/actions")
 
@@ -138,6 +141,67 @@ def test_only_a_listed_approver_approves_a_destructive_call(bot, slack, claude, 
     bot.press(question, "approve", "UAPPROVER")
     assert slack.wait_for_posts(2)[1]["text"] == "Erased."
     assert len(calls) == 1
+
+
+def refunds(count, **more):
+    return together(*(("refund", {"order": number}) for number in range(1, count + 1)), **more)
+
+
+def shown(post):
+    return post["blocks"][1]["elements"][0]["elements"][0]["text"].splitlines()
+
+
+def waiting_orders(bot):
+    return [pending.input["order"] for pending in bot.runs()[0].pending]
+
+
+def test_many_calls_are_decided_together_under_claudes_explanation(bot, slack, claude, calls):
+    claude.script(refunds(4, text="These are <!here> final."), refunds(1), say("Done."))
+    bot.send(event())
+    said, question = slack.wait_for_posts(2)
+    assert said["text"] == "These are &lt;!here&gt; final."
+    assert shown(question) == [f'{n}. refund {{"order": {n}}}' for n in (1, 2, 3, 4)]
+
+    bot.press(question, "approve_chosen", "UASKER")
+    bot.press(question, "approve", "UOTHER")
+    assert waiting_orders(bot) == [1, 2, 3, 4]
+    bot.press(question, "decline_chosen", "UASKER", chosen=[1, 3])
+    assert waiting_orders(bot) == [2, 4]
+    assert [line[0] for line in shown(slack.sent("chat.update")[0])] == ["2", "4"]
+
+    bot.press(question, "approve", "UASKER")
+    slack.wait_for_posts(3)
+    bot.press(question, "approve", "UASKER")
+    assert (len(calls), waiting_orders(bot)) == (2, [1])
+
+
+def test_a_thousand_calls_take_few_messages_that_approve_what_they_show(bot, slack, claude, calls):
+    claude.script(refunds(1000))
+    bot.send(event())
+    *questions, rest = slack.wait_for_posts(11)
+
+    assert all(len(json.dumps(post["blocks"])) < 12_000 for post in questions)
+    count = sum(len(shown(post)) for post in questions)
+    assert rest["text"].startswith(f"{1000 - count} calls to `refund` need approval")
+    assert [button["action_id"] for button in rest["blocks"][-1]["elements"]] == ["decline"]
+    bot.press(rest, "decline", "UASKER")
+    bot.press(questions[0], "decline", "UASKER")
+    assert waiting_orders(bot) == list(range(len(shown(questions[0])) + 1, count + 1))
+
+
+def test_only_a_listed_approver_allows_a_destructive_tool_for_the_run(bot, slack, claude, calls):
+    mixed = together(("erase", {}), ("refund", {}))
+    claude.script(mixed, mixed, say("Done."))
+    bot.send(event())
+    refund, erase = slack.wait_for_posts(2)
+
+    bot.press(refund, "allow", "UASKER")
+    bot.press(erase, "allow", "UASKER")
+    assert [pending.tool for pending in bot.runs()[0].pending] == ["erase"]
+    bot.press(erase, "allow", "UAPPROVER")
+
+    assert slack.wait_for_posts(3)[2]["text"] == "Done."
+    assert len(calls) == 4
 
 
 def test_another_persons_message_waits_behind_an_approval(bot, slack, claude, calls):
@@ -239,7 +303,7 @@ def test_a_run_that_fails_says_so(bot, slack, claude):
 def test_a_retry_goes_on_from_the_part_that_failed(bot, slack):
     replies = SlackReplies(bot.app.backend, bot.app.settings, time.time)
     text = "a" * 3900 + "b" * 3900 + "c"
-    run = {"status": "completed", "text": text, "error": None}
+    run = {"status": "completed", "text": text, "error": None, "pending": []}
     run["metadata"] = {"channel": "C1", "thread_ts": "1.000001"}
     refusals = {
         Unavailable: (200, {"ok": False, "error": "internal_error"}),

@@ -6,14 +6,16 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from toolcrib.delivery.slack_text import approval_request, from_slack, to_slack
+from toolcrib.delivery.slack_questions import approval_request, questions_for
+from toolcrib.delivery.slack_text import from_slack, to_slack
 
 RUN = {"id": "run_1", "user": "UASKER"}
 
 
 def request(arguments, destructive=False, approvers=()):
     call = {"call_id": "c", "tool": "refund", "input": arguments, "destructive": destructive}
-    return approval_request(RUN, call, approvers)
+    [question] = questions_for([call])
+    return approval_request(RUN | {"pending": [call | {"kind": "approval"}]}, question, approvers)
 
 
 def buttons(message):
@@ -57,10 +59,10 @@ def test_an_approval_shows_exactly_the_arguments(arguments):
 @pytest.mark.parametrize(
     ("message", "offered"),
     [
-        (request({"a": "x" * 7000}), ["approve", "decline"]),
+        (request({"a": "x" * 7000}), ["approve", "decline", "allow"]),
         (request({"a": "x" * 9000}), ["decline"]),
         (request({}, destructive=True), ["decline"]),
-        (request({}, destructive=True, approvers=["U1"]), ["approve", "decline"]),
+        (request({}, destructive=True, approvers=["U1"]), ["approve", "decline", "allow"]),
     ],
 )
 def test_approval_is_offered_only_for_a_whole_call_that_someone_may_approve(message, offered):

@@ -2,7 +2,7 @@
 
 import json
 import logging
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from typing import Annotated, Any
 from urllib.parse import parse_qs
@@ -12,8 +12,9 @@ from fastapi import APIRouter, Depends, Request
 from toolcrib.access.caller import Caller
 from toolcrib.bootstrap import App
 from toolcrib.catalog.tool import Json
+from toolcrib.delivery import slack_questions as asking
 from toolcrib.delivery.deliveries import SLACK
-from toolcrib.delivery.slack_text import approval_outcome, escape, from_slack, may_decide
+from toolcrib.delivery.slack_text import escape, from_slack
 from toolcrib.errors import (
     Conflict,
     Forbidden,
@@ -70,11 +71,10 @@ def routes(app: App) -> APIRouter:
                 "user": {"id": str(user)},
                 "channel": {"id": str(channel)},
                 "message": {"ts": str(ts)} as message,
-                "actions": [{"action_id": "approve" | "decline" as action, "value": str(value)}],
-            }:
-                run_id, _, call_id = value.partition("/")
+                "actions": [{"action_id": action, "value": str(value)}],
+            } as payload if action in asking.ACTIONS:
                 place = _Place(app, channel, message.get("thread_ts"), user)
-                _on_press(app, place, ts, run_id, call_id, approve=action == "approve")
+                _on_press(app, place, ts, action, value, _chosen(payload))
         return {}
 
     return router
@@ -133,21 +133,55 @@ def _on_event(app: App, envelope: Json, event: Json) -> None:
         place.tell(str(exc))  # Any other failure makes Slack send the event again.
 
 
-def _on_press(app: App, place: _Place, ts: str, run_id: str, call_id: str, approve: bool) -> None:
+def _on_press(app: App, place: _Place, ts: str, action: str, value: str, chosen: set[str]) -> None:
+    run_id, _, key = value.partition("/")
+    approvers = app.settings.slack_approvers
     try:
         run = runs.get_run(app, _caller(app), run_id).model_dump()
-        call = next((call for call in run["pending"] if call["call_id"] == call_id), None)
-        if call is None:
-            raise Conflict("This call is no longer waiting.")
-        if not may_decide(run, call, place.user, approve, app.settings.slack_approvers):
+        question = asking.Questions(app.backend.store).find(run_id, key)
+        calls = question.waiting(run)
+        if not calls:
+            raise Conflict("What this message asked about is no longer waiting.")
+        if action.endswith("_chosen"):
+            calls = {number: call for number, call in calls.items() if str(number) in chosen}
+        decision = _decision(run, list(calls.values()), action, place.user, approvers)
+        run = runs.approve(app, _caller(app), run_id, decision).model_dump()
+    except (Conflict, Forbidden, Invalid, NotFound) as exc:
+        place.tell(str(exc))
+        return
+    outcome = asking.outcome_text(calls, place.user, action)
+    if question.waiting(run):
+        place.replace(ts, asking.approval_request(run, question, approvers, news=outcome))
+    else:
+        place.replace(ts, asking.approval_outcome(question, calls, outcome))
+
+
+def _decision(
+    run: Json, calls: list[Json], action: str, user: str, approvers: Collection[str]
+) -> runs.Approval:
+    """Return what the press asks for, if this person may ask for it."""
+    if not calls:
+        raise Invalid("Choose the calls in the menu first.")
+    approve = not action.startswith("decline")
+    for call in calls:
+        if not asking.may_decide(run, call, user, approve, approvers):
             who = "" if call["destructive"] and approve else "the person who asked or "
             raise Forbidden(f"Only {who}a listed approver can do that.")
-        body = runs.Approval(call_id=call_id, approve=approve, user=place.user, wait_seconds=0)
-        runs.approve(app, _caller(app), run_id, body)
-    except (Conflict, Forbidden, NotFound) as exc:
-        place.tell(str(exc))
-    else:
-        place.replace(ts, approval_outcome(call, place.user, approve))
+    return runs.Approval(
+        call_ids=[call["call_id"] for call in calls],
+        approve=approve,
+        user=user,
+        allow_tool=calls[0]["tool"] if action == "allow" else None,
+        wait_seconds=0,
+    )
+
+
+def _chosen(payload: Json) -> set[str]:
+    """Return the numbers that the person has chosen in the message's menu."""
+    match payload:
+        case {"state": {"values": {asking.MENU: {asking.MENU: {"selected_options": [*options]}}}}}:
+            return {option["value"] for option in options}
+    return set()
 
 
 def _caller(app: App) -> Caller:

@@ -9,7 +9,8 @@ from slack_sdk import WebClient
 from slack_sdk.errors import SlackApiError, SlackClientError
 
 from toolcrib.catalog.tool import Json
-from toolcrib.delivery.slack_text import approval_request, escape, to_slack
+from toolcrib.delivery.slack_questions import Questions, approval_request
+from toolcrib.delivery.slack_text import escape, to_slack
 from toolcrib.errors import Invalid, RateLimited, Unavailable
 from toolcrib.ports import Backend, Secrets
 from toolcrib.settings import Settings
@@ -76,6 +77,7 @@ class SlackReplies:
     def __init__(self, backend: Backend, settings: Settings, clock: Callable[[], float]) -> None:
         self._secrets = backend.own_secrets
         self._posted = SpreadTable(backend.store, "slack/posted", NoneType)
+        self._questions = Questions(backend.store)
         self._settings = settings
         self._clock = clock
 
@@ -88,12 +90,8 @@ class SlackReplies:
                 self._posted.save(key, None, expires_at=self._clock() + _KEEP_S)
 
     def _messages(self, run: Json, event_id: str) -> dict[str, Json]:
-        if run["status"] == "waiting":
-            # Keyed by call, since a call is still pending when the run reports the next wait.
-            return {
-                f"{run['id']}/{call['call_id']}/{call['expires_at']}": self._question(run, call)
-                for call in run["pending"]
-            }
+        if run["pending"]:
+            return self._about_wait(run)
         ending = {
             "failed": f"I could not finish: {run['error']}",
             "cancelled": f"I stopped here. {run['error']}",
@@ -101,10 +99,18 @@ class SlackReplies:
         parts = to_slack(f"{run['text'] or ''}\n\n{ending}".strip() or "Done.")
         return {f"{event_id}/{number}": {"text": part} for number, part in enumerate(parts)}
 
-    def _question(self, run: Json, call: Json) -> Json:
-        if call["kind"] == "approval":
-            return approval_request(run, call, self._settings.slack_approvers)
-        return {
-            "text": f"`{escape(call['tool'])}` has no target, so it cannot run from Slack. "
-            "Send me another message to go on without it."
-        }
+    def _about_wait(self, run: Json) -> dict[str, Json]:
+        """These are keyed by call, since a call is still pending when the next wait is reported."""
+        wait = f"{run['id']}/{min(call['expires_at'] for call in run['pending'])}"
+        said = to_slack(run["explanation"] or "")
+        messages: dict[str, Json] = {f"{wait}/{n}": {"text": part} for n, part in enumerate(said)}
+        for question in self._questions.ask(run):
+            request = approval_request(run, question, self._settings.slack_approvers)
+            messages[f"{run['id']}/{question.key}"] = request
+        for call in run["pending"]:
+            if call["kind"] == "tool_result":
+                messages[f"{run['id']}/{call['tool']}/{call['expires_at']}"] = {
+                    "text": f"`{escape(call['tool'])}` has no target, so it cannot run from Slack. "
+                    "Send me another message to go on without it."
+                }
+        return messages
