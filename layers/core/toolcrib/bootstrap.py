@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     import anthropic
 
     from toolcrib.access.caller import Caller
+    from toolcrib.catalog.tool import Tool
     from toolcrib.delivery.deliveries import Deliveries
     from toolcrib.runs.budgets import Budgets
     from toolcrib.runs.discovery import Discovery
@@ -79,7 +80,7 @@ class App:
         self.backend = replace(backend, store=self._migrating)
         self.clock = clock
         self.keys = Keys(self.backend.store, clock)
-        self.catalog = Catalog(self.backend.store, self.request_indexing, clock)
+        self.catalog = Catalog(self.backend.store, self.request_indexing, clock, self._rejudged)
         self._run_settings = RunSettings.model_validate(settings)
         # A client is kept until its key changes.
         self._client_for = lru_cache(maxsize=1)(partial(new_client, settings))
@@ -209,6 +210,11 @@ class App:
         sent = alarms.sweep(self.backend.store, self.backend.queue, self.clock() + ahead_s)
         self._migrating.migrate(_SWEEP_MIGRATION_S, self.overlap_s)
         return sent
+
+    def _rejudged(self, tools: list[Tool]) -> list[Tool]:
+        from toolcrib.sources.rejudge import rejudged
+
+        return rejudged(self.backend.store, tools)
 
     def _check_run(self, caller: Caller, request: RunRequest) -> None:
         if request.reply_to:

@@ -8,10 +8,11 @@ def taking(**properties):
 
 
 def api(server="https://shop.example", title="Shop API", **methods):
-    paths = {
-        f"/{name}": {method: {"operationId": name, "tags": [name[0]], "responses": {}}}
-        for name, method in methods.items()
-    }
+    paths = {}
+    for name, method in methods.items():
+        operation = {"operationId": name, "tags": [name[0]], "responses": {}}
+        said = {"summary": "Read it."} if method == "get" else {}
+        paths[f"/{name}"] = {method: operation | said}
     info = {"title": title, "version": "1"}
     return {"openapi": "3.0.3", "info": info, "servers": [{"url": server}], "paths": paths}
 

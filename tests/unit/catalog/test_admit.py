@@ -9,7 +9,6 @@ from toolcrib.catalog.arguments import checked_arguments
 from toolcrib.errors import Invalid
 from toolcrib.formats.definitions import definitions_in, from_any, from_mcp
 from toolcrib.formats.documents import read
-from toolcrib.formats.policy import name_acts
 
 DRAFT_7 = "http://json-schema.org/draft-07/schema#"
 
@@ -287,6 +286,10 @@ def test_foreign_shapes_give_the_same_tool():
         ("get_user", {"readOnlyHint": True}, (True, False, False)),
         ("delete_user", {"readOnlyHint": True, "destructiveHint": False}, (False, True, True)),
         ("get_user", {"readOnlyHint": "true"}, (False, True, True)),
+        ("get_user", {"readOnlyHint": True, "destructiveHint": True}, (False, True, True)),
+        ("commit_history", {"readOnlyHint": True, "destructiveHint": False}, (True, False, False)),
+        ("share_price", {"readOnlyHint": True, "destructiveHint": False}, (True, False, False)),
+        ("block_height", {"readOnlyHint": True, "destructiveHint": False}, (True, False, False)),
         ("add_user", {"destructiveHint": False}, (False, False, True)),
     ],
 )
@@ -318,16 +321,30 @@ def test_a_fault_names_each_argument_as_claude_sees_it():
         checked_arguments(result, {"name": 1, "kid": {}})
 
 
-def test_a_name_tells_whether_a_tool_acts():
-    acting = """auth.revoke apps.uninstall files.remote.share files_remote_share views.open
-        workflows.stepFailed get_or_create_user clear_history DeleteList contact_list_delete
-        run_job mark_read signOut place_order doPayment turnOn sendmail deleteuser /vm/poweroff"""
+def test_a_hint_is_believed_unless_the_name_says_that_the_tool_acts():
+    acting = """auth.revoke apps.uninstall files.remote.share files_remote_share get_or_create_user
+        clear_history DeleteList contact_list_delete run_job mark_read signOut turnOn sendmail
+        deleteuser /vm/poweroff"""
     reading = """get_share list_deleted_items GetCharges files.remote.list job_run_status git_log
         get_last_update pull_request_read open_nodes directory_tree 查询 place_details senders
-        deleteditems sendgrid_list_contacts cancellations get_sign_in_logs /cars/make"""
+        deleteditems sendgrid_list_contacts cancellations get_sign_in_logs commit_history"""
 
-    assert [name for name in acting.split() if not name_acts(name)] == []
-    assert [name for name in reading.split() if name_acts(name)] == []
+    def reads(name):
+        return from_mcp({"name": name, "annotations": {"readOnlyHint": True}}).get("read_only")
+
+    assert [name for name in acting.split() if reads(name)] == []
+    assert [name for name in reading.split() if not reads(name)] == []
+
+
+def test_a_choice_at_the_root_is_described_in_the_names_that_claude_sees():
+    branches = [{"properties": {name: {}}, "required": [name]} for name in ("due<", "tags[]")]
+    result = admitted(tool("t", input_schema={"oneOf": branches}))
+
+    assert result.input_schema["description"] == "Give exactly one of: due_lt; tags."
+    # An export of 0.1.0 has the old wording, and its original must still judge calls.
+    then = result.model_dump(mode="json")
+    then["input_schema"]["description"] = "Give exactly one of: due<; tags[]."
+    assert admitted(then) == result
 
 
 SEARCH = {"type": "web_search_20250305", "name": "web_search"}

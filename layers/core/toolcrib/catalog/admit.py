@@ -8,7 +8,8 @@ from pydantic import ValidationError
 from toolcrib.catalog.anthropic_tools import check_entry, entry_name, is_entry
 from toolcrib.catalog.arguments import find_faults
 from toolcrib.catalog.names import possible_names, prefix_of, tool_name
-from toolcrib.catalog.schema.repair import rename, rename_keys, repair
+from toolcrib.catalog.policy import tightened
+from toolcrib.catalog.schema.repair import is_repair_of, rename, rename_keys, repair
 from toolcrib.catalog.schema.upgrade import upgrade
 from toolcrib.catalog.target import check_headers
 from toolcrib.catalog.tool import Json, Original, Tool
@@ -16,7 +17,7 @@ from toolcrib.catalog.values import MAX_TOOL_BYTES, brief, check_value, whole_te
 from toolcrib.errors import Invalid, explain
 
 # Raise it with any change to what `admit` returns, so that a sync admits unchanged tools again.
-RULES_VERSION = 1
+RULES_VERSION = 2
 
 FIELDS = frozenset(Tool.model_fields)
 # The Messages API's settings for one request, and the labels that import filters read.
@@ -50,6 +51,8 @@ def admit(raw: Json, source: str | None = None) -> Tool:
         if is_renamed or schema is not given:
             fields["original"] = Original(name=own_name, input_schema=given, arguments=arguments)
         tool = Tool.model_validate(fields)
+        if (judged := tightened(fields, own_name, from_openapi=False)) != fields:
+            tool = Tool.model_validate(judged)
     except ValidationError as exc:
         errors = [e for e in exc.errors() if e["type"] != "default_factory_not_called"]
         raise Invalid(explain(errors)) from None
@@ -113,8 +116,6 @@ def _fields(raw: Json) -> Json:
             "A `target` needs a `type`: http, mcp, stdio or lambda. For example, "
             '{"type": "http", "method": "GET", "url": "https://example.com/orders/{id}"}.'
         )
-    if target and target.get("method") == "DELETE" and not fields.get("read_only"):
-        fields.setdefault("destructive", True)
     return fields
 
 
@@ -123,7 +124,7 @@ def _given_schema(fields: Json, earlier: Original | None) -> Json:
     schema: Json = fields["input_schema"]
     if earlier is None:
         return schema
-    if repair(earlier.input_schema)[0] == schema:
+    if is_repair_of(schema, earlier.input_schema):
         return earlier.input_schema
     # The schema was edited as Claude sees it, and the target still expects its own names.
     return rename(upgrade(schema).root, earlier.arguments) if earlier.arguments else schema

@@ -5,6 +5,7 @@ import random
 import time
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from typing import TypeVar
 
 from toolcrib.access.caller import Caller
@@ -23,6 +24,7 @@ _LOG = "catalog/log"
 # So each write saves copies of it in partitions of their own, and a reader takes any one of them.
 _REVISION_COPIES = [f"catalog/revision/{number}" for number in range(6)]
 _MAX_CACHED_TOOLS = 2000
+_REJUDGED_AT_ONCE = 100
 # A read may see a write's revision before its tools. So the tools that a process reads this soon
 # after it first sees a revision are read once more, when the write has surely finished.
 _SETTLE_S = 2
@@ -50,7 +52,11 @@ def scan_names(
 
 class Catalog:
     def __init__(
-        self, store: Store, on_change: Callable[[], None], clock: Callable[[], float] = time.time
+        self,
+        store: Store,
+        on_change: Callable[[], None],
+        clock: Callable[[], float] = time.time,
+        rejudge: Callable[[list[Tool]], list[Tool]] = list,
     ) -> None:
         self._store = store
         self._tools = Table(store, _TOOLS, Tool)
@@ -59,6 +65,8 @@ class Catalog:
         # Its keys are the names of the tools that have an `entry`.
         self._entries = Table(store, "entries", type(None))
         self._on_change = on_change
+        # Every tool that is read passes through this, to get today's policy.
+        self._rejudge = rejudge
         self._clock = clock
         # A revision, the time when its tools must be read again, and the tools.
         self._cached: tuple[int, float, dict[str, Tool | None]] = (0, math.inf, {})
@@ -81,11 +89,14 @@ class Catalog:
         return {name: tool for name in names if (tool := tools[name])}
 
     def get_many(self, names: Collection[str]) -> dict[str, Tool]:
-        return {name: row.value for name, row in self._tools.rows(names).items()}
+        tools = [row.value for row in self._tools.rows(names).values()]
+        return {tool.name: tool for tool in self._rejudge(tools)}
 
     def scan(self, after: str = "", prefix: str = "") -> Iterator[Tool]:
         """Yield the tools in the order of their names."""
-        return (row.value for row in scan_names(self._tools, after, prefix))
+        rows = scan_names(self._tools, after, prefix)
+        while tools := [row.value for row in islice(rows, _REJUDGED_AT_ONCE)]:
+            yield from self._rejudge(tools)
 
     def changes(self, after: int, limit: int | None = None) -> list[Change]:
         if self.revision() == after:

@@ -46,6 +46,8 @@ class Tool(BaseModel):
     target: Target | None = None
     auth: Auth | None = None
     timeout_seconds: float = Field(30, gt=0, le=MAX_TIMEOUT_S)
+    # Whether a value in the URL's path may hold a slash, which is sent as `%2F`.
+    allow_slashes: bool = Field(False, exclude_if=lambda allowed: not allowed)
 
     read_only: bool = False
     idempotent: bool = False

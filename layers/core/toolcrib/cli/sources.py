@@ -196,3 +196,8 @@ def _print_diff(report: Report) -> None:
         say(
             f"{report.without_approval:,} of {count(len(report.stored))} will run without approval."
         )
+    if report.waiting_gets:
+        say(
+            "These GETs wait, because nothing shows that they only read. If one does, run "
+            f"`toolcrib tools set NAME --read-only`: {', '.join(report.waiting_gets)}"
+        )

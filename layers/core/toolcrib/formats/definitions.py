@@ -4,10 +4,10 @@ from typing import Any
 
 from toolcrib.catalog.admit import DROPPED, FIELDS, likely_field
 from toolcrib.catalog.anthropic_tools import is_entry
+from toolcrib.catalog.policy import doubts_hint
 from toolcrib.catalog.tool import Json
 from toolcrib.catalog.values import brief
 from toolcrib.errors import Invalid
-from toolcrib.formats.policy import name_acts
 
 # Where other formats keep their lists: Messages and OpenAI requests, MCP's results, JSON-RPC.
 _LISTS = ("tools", "functions", "functionDeclarations", "function_declarations", "result")
@@ -75,10 +75,12 @@ def from_mcp(entry: Json) -> Json:
         "description": entry.get("description") or entry.get("title") or hints.get("title"),
         "input_schema": entry.get("inputSchema"),
     }
-    if hints.get("readOnlyHint") is True and not name_acts(str(entry.get("name"))):
-        return tool | {"read_only": True}
-    # The protocol gives these two no meaning beside readOnlyHint, so then its defaults hold.
     if hints.get("readOnlyHint") is True:
+        destructive = hints.get("destructiveHint")
+        name, description = str(tool["name"]), str(tool["description"] or "")
+        if not destructive and not doubts_hint(name, description, is_harmless=destructive is False):
+            return tool | {"read_only": True}
+        # Hints that contradict each other or the name are void, so the protocol's defaults hold.
         hints = {}
     return tool | {
         "destructive": hints.get("destructiveHint") is not False,

@@ -126,4 +126,4 @@ def _visible(tools: Iterable[Tool], caller: Caller) -> Iterator[Tool]:
         if caller.role == "admin":
             yield tool
         elif tool.enabled:
-            yield tool.model_copy(update={"target": None, "auth": None})
+            yield tool.model_copy(update={"target": None, "auth": None, "allow_slashes": False})

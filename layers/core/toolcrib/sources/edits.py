@@ -3,13 +3,14 @@
 from toolcrib.access.caller import Caller
 from toolcrib.catalog.admit import admit, storable, under_name
 from toolcrib.catalog.names import is_tool_name
+from toolcrib.catalog.policy import WRITING_METHODS
 from toolcrib.catalog.tool import Json, Tool
 from toolcrib.errors import Invalid
 from toolcrib.sources.listing import Listing, name_of
 from toolcrib.sources.plan import Plan, check_tool, differences, plan_import
 from toolcrib.sources.report import Report
 from toolcrib.sources.store import Sources, replanned
-from toolcrib.sources.stored_tool import SCHEMA_FIELDS, StoredTool, ToolSettings
+from toolcrib.sources.stored_tool import MAX_HINTS, SCHEMA_FIELDS, StoredTool, ToolSettings
 
 
 @replanned
@@ -43,6 +44,14 @@ def set_tool(sources: Sources, caller: Caller, name: str, settings: ToolSettings
     edit = _Edit(sources, caller, name)
     if edit.tool.entry and "defer_loading" in stated:
         raise Invalid("For one of Anthropic's own entries, set defer_loading in `entry`.")
+    method = getattr(edit.tool.target, "method", None)
+    if stated.get("read_only") and method in WRITING_METHODS:
+        raise Invalid(f"A {method} cannot be read_only. To let it run unasked, give --no-approval.")
+    if stated.get("hints"):
+        hints = [*edit.record.overrides.get("hints", ()), *stated["hints"]]
+        stated["hints"] = list(dict.fromkeys(hints))
+        if len(stated["hints"]) > MAX_HINTS:
+            raise Invalid(f"At most {MAX_HINTS} hints can be added. `--reset hints` clears them.")
     replaced = set(stated)
     if "input_schema" in stated:
         replaced |= SCHEMA_FIELDS
@@ -77,9 +86,13 @@ def _replace(sources: Sources, caller: Caller, name: str, raw: Json) -> Tool:
         edit.plan.records[name] = None  # The new definition replaces the overrides too.
         sources.apply(edit.plan)
         return tool
+    if not set(tool.hints).issuperset(edit.record.definition.get("hints", ())):
+        raise Invalid("The hints that a source gives can be removed only in that source.")
     if edited & SCHEMA_FIELDS:
         edited |= SCHEMA_FIELDS
     overrides = edit.record.overrides | tool.model_dump(mode="json", include=edited)
+    if "allow_slashes" in edited:
+        overrides["allow_slashes"] = tool.allow_slashes  # A dump leaves it out when it is false.
     # A change to `read_only` must not move a `requires_approval` that the body states.
     overridden = edit.record.but(overrides=overrides).tool(edit.source)
     if overridden.requires_approval != tool.requires_approval:

@@ -145,6 +145,9 @@ def _checked(record: StoredTool, sources: dict[str, Source]) -> tuple[StoredTool
         if stated & SCHEMA_FIELDS:
             stated |= SCHEMA_FIELDS
         admitted = _admit(fields, source).model_dump(mode="json", include=stated)
+        # An admin's word on these stands, although `admit` would not take it from a definition.
+        for flag in {"read_only", "allow_slashes"} & stated:
+            admitted[flag] = record.overrides[flag] is True
         # The order of the keys is kept, so that the next export reads the same.
         overrides = {key: admitted[key] for key in [*record.overrides, *stated] if key in admitted}
     definition = tool.model_dump(mode="json", exclude_unset=True)

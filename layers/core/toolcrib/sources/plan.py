@@ -9,6 +9,7 @@ import json
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
+from urllib.parse import urlsplit
 
 from pydantic_core import to_json
 
@@ -16,7 +17,7 @@ from toolcrib.access.caller import Caller
 from toolcrib.catalog.admit import RULES_VERSION, admit, under_name
 from toolcrib.catalog.names import possible_names, prefix_of, spare_name
 from toolcrib.catalog.schema.upgrade import upgrade
-from toolcrib.catalog.target import SECRET_REFERENCE, StdioServer
+from toolcrib.catalog.target import PLACEHOLDER, SECRET_REFERENCE, StdioServer
 from toolcrib.catalog.tool import Json, Tool
 from toolcrib.errors import Forbidden, Invalid
 from toolcrib.sources.listing import Listing
@@ -26,7 +27,15 @@ from toolcrib.sources.stored_tool import StoredTool
 from toolcrib.tables import Row
 
 _EFFECTS = ("read_only", "idempotent", "destructive")
-_POLICY = (*_EFFECTS, "requires_approval")
+POLICY: tuple[str, ...] = (*_EFFECTS, "requires_approval")
+# The overrides with which an admin vouches for one operation.
+_LOOSENINGS = {
+    "read_only": True,
+    "idempotent": True,
+    "destructive": False,
+    "requires_approval": False,
+    "allow_slashes": True,
+}
 
 
 @dataclass
@@ -110,7 +119,12 @@ class Plan:
 
     def report_stored(self, record: StoredTool, source: Source | None) -> None:
         self.report.stored.append(record.name)
-        self.report.without_approval += record.runs_unasked(source)
+        runs_unasked = record.runs_unasked(source)
+        self.report.without_approval += runs_unasked
+        method = (record.definition.get("target") or {}).get("method")
+        is_imported_get = source and source.kind == "openapi" and method in ("GET", "HEAD")
+        if is_imported_get and not runs_unasked and not record.definition.get("read_only"):
+            self.report.waiting_gets.append(record.name)
         if record.name != prefix_of(record.source) + record.own_name:
             self.report.renamed[record.name] = record.own_name
 
@@ -240,6 +254,12 @@ class _ImportPlanner:
             overrides=_lasting_overrides(earlier, tool) if earlier else {},
             digest=self._digest(raw),
         )
+        if earlier:
+            record = self._without_lapsed(record, earlier)
+        if raw.get("read_only") is True and not tool.read_only:
+            self._notes[f"{tool.name} is not read_only, because its method writes."] = None
+        if tool.auth and not hasattr(tool.target, "url"):
+            self._notes[f"{tool.name} has no URL, so its `auth` is not used."] = None
         if self._sync and (reach := _reach(record.definition)) not in self._accepted_reach:
             raise Invalid(
                 f"Its calls would go to {reach}, which is new, and a sync never chooses that. "
@@ -250,6 +270,16 @@ class _ImportPlanner:
         is_as_admitted = not self._source and not record.overrides
         self._plan.put(self._held(record, earlier), self._source, tool if is_as_admitted else None)
 
+    def _without_lapsed(self, record: StoredTool, earlier: StoredTool) -> StoredTool:
+        """Drop the overrides that loosened the tool while it was another operation."""
+        overrides = record.overrides
+        lapsed = [key for key, value in _LOOSENINGS.items() if overrides.get(key) is value]
+        if not lapsed or "target" in overrides or _operation(record) == _operation(earlier):
+            return record
+        names = " and ".join(lapsed)
+        self._notes[f"{record.name} is now another operation, so its {names} lapsed."] = None
+        return record.but(overrides={k: v for k, v in overrides.items() if k not in lapsed})
+
     def _held(self, record: StoredTool, earlier: StoredTool | None) -> StoredTool:
         """Keep the earlier policy if the new definition would let the tool run without approval."""
         source = self._source
@@ -259,15 +289,16 @@ class _ImportPlanner:
         is_first_import = not (earlier or source.synced_at or self._sync)
         if is_first_import or record.tool(source).requires_approval:
             return record
-        rest = {key: value for key, value in record.definition.items() if key not in _POLICY}
-        # A new tool follows the source's rule, so its own `requires_approval` does not count.
-        keys = _POLICY if earlier else _EFFECTS
-        given = (earlier or record).definition
-        held = record.but(definition=rest | {key: given[key] for key in keys if key in given})
-        if not held.tool(source).requires_approval:
-            return record
-        self._plan.report.held.append(record.name)
-        return held
+        policies = [(earlier.judged(source), POLICY)] if earlier else []
+        if not earlier or _operation(earlier) != _operation(record):
+            # A new operation follows the source's rule, so its `requires_approval` does not count.
+            policies.append((record.definition, _EFFECTS))
+        for given, keys in policies:
+            held = record.but(definition=with_policy(record.definition, given, keys))
+            if held.tool(source).requires_approval:
+                self._plan.report.held.append(record.name)
+                return held
+        return record
 
     def _check_origin(self, record: StoredTool, earlier: StoredTool | None) -> None:
         if not self._source or not self._source.auth:
@@ -317,11 +348,26 @@ def differences(old: Tool, new: Tool) -> list[str]:
     ]
 
 
+def with_policy(fields: Json, given: Json, keys: Iterable[str] = POLICY) -> Json:
+    """Return a definition or overrides with the policy of another in place of its own."""
+    rest = {key: value for key, value in fields.items() if key not in POLICY}
+    return rest | {key: given[key] for key in keys if key in given}
+
+
+def _operation(record: StoredTool) -> tuple[object, ...]:
+    """Return what a tool's calls ask for, on whichever host."""
+    target = record.definition.get("target") or {}
+    url = urlsplit(PLACEHOLDER.sub("{}", target.get("url", "")))
+    what = (target.get(key) for key in ("type", "tool", "function"))
+    return (*what, target.get("method", "POST"), url.path, url.query)
+
+
 def _lasting_overrides(earlier: StoredTool, tool: Tool) -> Json:
     if tool.source:
         return earlier.overrides
     # An admin wrote both the overrides and a file without a source, so the later change wins.
     edited = tool.model_fields_set & set(differences(earlier.but(overrides={}).tool(None), tool))
+    edited -= {"hints"}  # These add up.
     return {key: value for key, value in earlier.overrides.items() if key not in edited}
 
 

@@ -23,6 +23,8 @@ class Report(BaseModel):
     """The given name of each tool whose name was repaired, by its new one."""
     held: list[str] = []
     """Tools that still wait for approval, although their new definitions would not."""
+    waiting_gets: list[str] = []
+    """GET operations that wait for approval, because nothing shows that they only read."""
     without_approval: int = 0
     """How many of the stored tools run without approval."""
     notes: list[str] = []
@@ -44,5 +46,6 @@ class Report(BaseModel):
         self.removed += other.removed
         self.renamed |= other.renamed
         self.held += other.held
+        self.waiting_gets += other.waiting_gets
         self.without_approval += other.without_approval
         self.notes = list(dict.fromkeys(self.notes + other.notes))

@@ -7,11 +7,13 @@ from typing import Annotated, Literal
 from pydantic import BaseModel, ConfigDict, Field
 
 from toolcrib.catalog.names import prefix_of
+from toolcrib.catalog.policy import tightened
 from toolcrib.catalog.tool import MAX_TIMEOUT_S, Json, Tool
 from toolcrib.sources.source import Source, needs_approval, origin_in
 
 # These only make sense together, so overriding one overrides all.
 SCHEMA_FIELDS = {"input_schema", "input_examples", "original", "entry"}
+MAX_HINTS = 100
 
 
 class ToolSettings(BaseModel):
@@ -26,8 +28,10 @@ class ToolSettings(BaseModel):
     read_only: bool | None = None
     idempotent: bool | None = None
     destructive: bool | None = None
+    allow_slashes: bool | None = None
     description: str | None = Field(None, max_length=100_000)
-    hints: list[Annotated[str, Field(max_length=1000)]] | None = Field(None, max_length=100)
+    # These are added to the hints that the tool has.
+    hints: list[Annotated[str, Field(max_length=1000)]] | None = Field(None, max_length=MAX_HINTS)
     # These are overridden by replacing the tool, and can only be taken back here.
     input_schema: None = None
     target: None = None
@@ -84,8 +88,16 @@ class StoredTool(BaseModel):
         asks = fields.get("requires_approval", not fields.get("read_only"))
         return not asks and fields.get("enabled", True) and not fields.get("entry")
 
+    def judged(self, source: Source | None) -> Json:
+        """Return the definition under today's rules, whichever release stored it."""
+        from_openapi = source is not None and source.kind == "openapi"
+        return tightened(self.definition, self.own_name, from_openapi=from_openapi)
+
     def _fields(self, source: Source | None) -> Json:
-        fields = {**self.definition, **self.overrides}
+        fields = {**self.judged(source), **self.overrides}
+        if "hints" in self.overrides:
+            hints = [*self.definition.get("hints", ()), *self.overrides["hints"]]
+            fields["hints"] = list(dict.fromkeys(hints))
         if fields.get("read_only") and fields.get("destructive"):
             del fields["destructive" if "read_only" in self.overrides else "read_only"]
         if source:

@@ -10,6 +10,8 @@ from typing import Literal
 from toolcrib.access.caller import Caller
 from toolcrib.catalog.arguments import checked_arguments
 from toolcrib.catalog.catalog import Catalog
+from toolcrib.catalog.policy import destroys
+from toolcrib.catalog.target import HttpTarget
 from toolcrib.catalog.tool import Json, Tool
 from toolcrib.errors import Invalid, NotFound
 
@@ -56,7 +58,7 @@ def decide(
     `approved_route` is the tool's route when a person approved this call, and `allowed_route` its
     route when a person allowed it for the whole run. A tool that has left it is held again.
     """
-    if approved_route and approved_route != route_of(tool):
+    if approved_route and not _covers(approved_route, tool):
         return Refuse("The tool has changed since approval was asked for. It was not called.")
     try:
         arguments = checked_arguments(tool, input)
@@ -68,6 +70,16 @@ def decide(
             return Hold(tool, "approval")
         return Refuse("The call was declined: it needs approval, and nobody attends.")
     return Allow(tool, arguments) if tool.target else Hold(tool, "tool_result")
+
+
+def _covers(approved_route: str, tool: Tool) -> bool:
+    if approved_route == route_of(tool):
+        return True
+    # 0.1.0 did not mark `POST deleteUser` as destructive. Its approvals are for the same call.
+    target = tool.target
+    if isinstance(target, HttpTarget) and destroys(tool.own_name, target.url):
+        return approved_route == route_of(tool.model_copy(update={"destructive": False}))
+    return False
 
 
 def route_of(tool: Tool) -> str:

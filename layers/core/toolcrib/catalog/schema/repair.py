@@ -4,6 +4,7 @@ The repaired schema only guides Claude, and may allow more. The original judges 
 """
 
 import json
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -37,6 +38,10 @@ def repair(given: Json) -> tuple[Json, dict[str, str]]:
     renamed = argument_names(root.get("properties", {}), root.get("required", ()))
     if schema.was_valid and not loosened and not renamed and root == schema.root:
         return given, {}
+    if renamed:
+        root = _flatten(
+            schema.root, renamed
+        )  # A choice is described in the names that Claude sees.
     if "$defs" in root:
         _drop_unused_definitions(root)
     # Where the new name lost part of the old one, the description gives the old one.
@@ -45,6 +50,16 @@ def repair(given: Json) -> tuple[Json, dict[str, str]]:
         properties = root["properties"]
         root["properties"] = properties | {old: _with_name(properties[old], old) for old in garbled}
     return rename(root, renamed), {new: old for old, new in renamed.items()}
+
+
+def is_repair_of(schema: Json, given: Json) -> bool:
+    """Whether `repair` makes this schema, however an earlier release worded the root's choices."""
+
+    def without_choices(root: Json) -> Json:
+        text = re.sub("Give (at least|exactly) one of: .*", "", str(root.get("description", "")))
+        return {**root, "description": text}
+
+    return without_choices(repair(given)[0]) == without_choices(schema)
 
 
 def rename_keys(value: Any, names: Mapping[str, str]) -> Any:
@@ -118,7 +133,7 @@ def _drop_unused_definitions(root: Json) -> None:
         del root["$defs"]
 
 
-def _flatten(root: Json) -> Json:
+def _flatten(root: Json, names: Mapping[str, str] = {}) -> Json:
     """Merge the combinators at the root, where Claude's API takes only a plain object."""
     parts = 0
 
@@ -141,7 +156,7 @@ def _flatten(root: Json) -> Json:
         for key, count in (("anyOf", "at least"), ("oneOf", "exactly")):
             if key in node:
                 branches = [branch for branch in map(merge, node[key]) if branch is not None]
-                needed.append(_either(branches, count))
+                needed.append(_either(branches, count, names))
         return None if None in needed else _all([part for part in needed if part is not None])
 
     flat = merge(root)
@@ -169,7 +184,7 @@ def _all(parts: list[Json]) -> Json:
     return merged
 
 
-def _either(branches: list[Json], count: str) -> Json | None:
+def _either(branches: list[Json], count: str, names: Mapping[str, str]) -> Json | None:
     """Merge alternatives: offer every property, and require those that all of them require."""
     if len(branches) < 2:
         return branches[0] if branches else None
@@ -177,16 +192,17 @@ def _either(branches: list[Json], count: str) -> Json | None:
     merged: Json = {"properties": _properties(branches, "anyOf")}
     if shared:
         merged["required"] = [name for name in branches[0]["required"] if name in shared]
-    forms = [_form(branch, shared) for branch in branches]
+    forms = [_form(branch, shared, names) for branch in branches]
     if len(set(forms)) > 1:
         merged["description"] = f"Give {count} one of: {'; '.join(forms)}."
     return merged
 
 
-def _form(branch: Json, shared: set[str]) -> str:
+def _form(branch: Json, shared: set[str], names: Mapping[str, str]) -> str:
     """Say in words what sets a branch apart."""
-    needs = dict.fromkeys(name for name in branch.get("required", ()) if name not in shared)
-    for name, child in branch.get("properties", {}).items():
+    required = (name for name in branch.get("required", ()) if name not in shared)
+    needs = dict.fromkeys(names.get(name, name) for name in required)
+    for name, child in rename_keys(branch.get("properties", {}), names).items():
         if type(child) is not dict:
             continue
         values = [child["const"]] if "const" in child else child.get("enum", [])

@@ -1,13 +1,13 @@
 """One tool for each operation: its name, description, address and policy."""
 
 import hashlib
-import re
 from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 from urllib.parse import urlsplit
 
-from toolcrib.catalog.target import PLACEHOLDER, Auth
+from toolcrib.catalog.policy import tightened
+from toolcrib.catalog.target import Auth
 from toolcrib.catalog.tool import Json
 from toolcrib.errors import Invalid
 from toolcrib.formats.openapi.arguments import Arguments
@@ -29,7 +29,6 @@ from toolcrib.formats.openapi.operations import (
     path_name,
     read_operations,
 )
-from toolcrib.formats.policy import is_action, name_acts
 from toolcrib.formats.refusal import Refusal
 from toolcrib.targets.http.encoding import is_json
 
@@ -66,7 +65,9 @@ def convert(
 
     arguments = Arguments(document, operations, auth)
     for operation, name, server in zip(operations, _names(operations), servers, strict=True):
-        raw = {"name": name, "read_only": _only_reads(operation), "tags": operation.tags}
+        # Whether it does only read is decided once its arguments are known.
+        may_read = operation.method in ("GET", "HEAD")
+        raw: Json = {"name": name, "read_only": may_read, "tags": operation.tags}
         if not selects(raw):
             continue
         try:
@@ -84,15 +85,13 @@ def convert(
         target |= {"type": "http", "method": operation.method, "url": server + target["url"]}
         if accept := _json_reply(document, operation):
             target["headers"] = {"Accept": accept}
-        results.append(
-            {
-                **raw,
-                "description": _description(operation),
-                "input_schema": schema,
-                "target": target,
-                "destructive": operation.method == "DELETE",
-            }
-        )
+        raw |= {
+            "description": _description(operation),
+            "input_schema": schema,
+            "target": target,
+            "destructive": False,
+        }
+        results.append(tightened(raw, name, from_openapi=True))
     return results
 
 
@@ -121,29 +120,6 @@ def _description(operation: ApiOperation) -> str:
     text = "\n\n".join(filter(None, parts)) or f"{operation.method} {operation.path} {shared}"
     lead = "Deprecated. " if operation.spec.get("deprecated") is True else ""
     return shorten(lead + text.strip(), MAX_DESCRIPTION_CHARS)
-
-
-def _only_reads(operation: ApiOperation) -> bool:
-    if operation.method not in ("GET", "HEAD"):
-        return False
-    path, _, query = operation.path.partition("?")
-    name = given_name(operation.method, path, operation.spec)
-    # A generated name's "get" is no sign of reading. FastAPI's end in the path and the method.
-    if _letters(name) in (_letters(path_name("get", path)), _letters(f"get{path}")):
-        name = PLACEHOLDER.sub("", path)
-    elif _letters(name).endswith(_letters(f"{path}get")):
-        name = name.removesuffix("_get")
-    # In `/views.open` and `/jobs/{id}:cancel` the last step is the name of a method.
-    step = PLACEHOLDER.sub("", re.sub(r"\.(json|xml|csv)$", "", path.rpartition("/")[2]))
-    names = [name, step] if "." in step or ":" in step else [name]
-    # Generators call `/user/logout` and `/session/create/{name}` "get…" too.
-    last_word = PLACEHOLDER.sub("", path).rstrip("/").rpartition("/")[2]
-    fixed = [pair.partition("=")[2] for pair in query.split("&")]  # `/cmd.php?action=delete`
-    return not any(map(name_acts, names)) and not any(map(is_action, [last_word, *fixed]))
-
-
-def _letters(text: str) -> str:
-    return "".join(filter(str.isalnum, text)).lower()
 
 
 def _json_reply(document: Document, operation: ApiOperation) -> str | None:

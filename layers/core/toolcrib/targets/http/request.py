@@ -37,9 +37,22 @@ def build_request(
     if overrides_method and "'_method'" not in str(tool.input_schema):
         raise Invalid("'_method' is no argument of this tool.")
     try:
+        if not tool.allow_slashes:
+            _refuse_slashes(tool.target, arguments)
         return _build(client, tool.target, arguments, context)
     except (ValueError, httpx2.InvalidURL) as exc:
         raise Invalid(f"These arguments cannot be sent: {exc}") from None
+
+
+def _refuse_slashes(target: HttpTarget, arguments: Json) -> None:
+    """Many servers decode `%2F` before they route, so `7/delete` would reach another operation."""
+    for name in PLACEHOLDER.findall(target.url.partition("?")[0]):
+        how = target.parameters.get(name, _IN_PATH)
+        if not how.slashes and len(_steps(encoding.single(name, arguments.get(name), how))) > 1:
+            raise Invalid(
+                f"{name!r} cannot hold a slash: that could be the path of another operation. "
+                "An admin can set the tool's allow_slashes."
+            )
 
 
 def _build(
@@ -113,7 +126,7 @@ def _fill_segment(segment: str, target: HttpTarget, arguments: Json) -> str:
 
 def _reaches_another_route(steps: list[str], how: Parameter) -> bool:
     first, *rest = (step.lower() for step in steps if step)
-    reached = {"/*", *(f"/{step}" for step in rest)} if rest else {first}
+    reached = {"/*", f"/{rest[-1]}$", *(f"/{step}" for step in rest)} if rest else {first}
     return not reached.isdisjoint(how.routes)
 
 
