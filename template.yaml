@@ -12,6 +12,7 @@ Parameters:
   Model:
     Type: String
     Default: claude-sonnet-5-6
+    MinLength: 1
     Description: The Claude model for runs.
   ClaudeWorkspaceId:
     Type: String
@@ -117,6 +118,26 @@ Rules:
           - !Not [!Equals [!Ref OpenSearchEndpoint, ""]]
           - !Not [!Equals [!Ref OpenSearchArn, ""]]
         AssertDescription: SearchIndex=existing needs OpenSearchEndpoint and OpenSearchArn.
+  OnlyAnExistingDomainIsNamed:
+    RuleCondition: !Not [!Equals [!Ref SearchIndex, existing]]
+    Assertions:
+      - Assert: !And [!Equals [!Ref OpenSearchEndpoint, ""], !Equals [!Ref OpenSearchArn, ""]]
+        AssertDescription: OpenSearchEndpoint and OpenSearchArn need SearchIndex=existing.
+  OnlyANewDomainHasAType:
+    RuleCondition: !Not [!Equals [!Ref SearchIndex, domain]]
+    Assertions:
+      - Assert: !Equals [!Ref OpenSearchInstanceType, m7g.medium.search]
+        AssertDescription: OpenSearchInstanceType needs SearchIndex=domain.
+  WorkspaceHasItsOwnAddress:
+    RuleCondition: !Not [!Equals [!Ref ClaudeWorkspaceId, ""]]
+    Assertions:
+      - Assert: !Equals [!Ref ClaudeBaseUrl, "https://api.anthropic.com"]
+        AssertDescription: ClaudeBaseUrl is for an API key, so it can't go with ClaudeWorkspaceId.
+  GroupsHaveSubnets:
+    RuleCondition: !Not [!Equals [!Ref SecurityGroupIds, ""]]
+    Assertions:
+      - Assert: !Not [!Equals [!Ref SubnetIds, ""]]
+        AssertDescription: SecurityGroupIds needs SubnetIds.
   SubnetsHaveGroups:
     RuleCondition: !Not [!Equals [!Ref SubnetIds, ""]]
     Assertions:

@@ -21,14 +21,14 @@ def test_doctor_says_how_to_fix_each_fault(words_only, echo, tmp_path, monkeypat
         CliRunner().invoke(cli, ["import", str(tmp_path / name), "--source", name])
     (tmp_path / "gone").unlink()
     (tmp_path / "changed").write_text(json.dumps([tool | {"description": "New."}]))
-    monkeypatch.setenv("TOOLCRIB_MODLE", "x")
+    monkeypatch.setenv("TOOLCRIB_PORT", "x")
     monkeypatch.setenv("TOOLCRIB_MODEL", "claude-opus-4-1")
 
     status, lines = doctor()
 
     assert status == 1
     for pattern in (
-        "warning settings: .*Did you mean TOOLCRIB_MODEL",
+        "warning settings: TOOLCRIB_PORT has no effect",
         "failed Claude: .*does not support tool search",
         "failed embedding model: .*TOOLCRIB_EMBEDDING_MODEL",
         "failed secret token: .*TOOLCRIB_SECRET_TOKEN",

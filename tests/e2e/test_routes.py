@@ -93,6 +93,8 @@ def test_another_callers_ids_are_as_if_they_did_not_exist(claude, server, routes
 
     for route in sorted(AGENT):
         for params in ({}, {"owner": "owner"}):
+            if params and "threads" not in route:
+                continue
             options = {"json": bodies.get(route.rpartition("/")[2]), "params": params}
             reply = send(stranger, route, ids, **options)
             if "{" in route:

@@ -22,6 +22,10 @@ class NotFound(ToolcribError):
     status = 404
 
 
+class TooSlow(ToolcribError):
+    status = 408
+
+
 class Conflict(ToolcribError):
     """The thing has changed since it was read, or its state does not allow the request."""
 

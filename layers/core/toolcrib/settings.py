@@ -1,30 +1,42 @@
 """The settings. No other module reads the environment."""
 
+import logging
 import os
 from difflib import get_close_matches
+from functools import cache
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any, TypeVar
 
-from pydantic import BeforeValidator, Field, SecretStr, ValidationError
+from pydantic import BeforeValidator, Field, SecretStr, ValidationError, model_validator
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from toolcrib.errors import Invalid
 
+_PREFIX = "TOOLCRIB_"
 SECRET_PREFIX = "TOOLCRIB_SECRET_"
 
+# How alike, from 0 to 1, a name must be to a setting's to count as a slip for it. The second
+# figure is for a name whose prefix is misspelt too, since that may be another program's.
+_NEAR_MISS, _NEAR_MISS_OF_PREFIX = 0.6, 0.9
+
+_T = TypeVar("_T")
 Words = Annotated[
-    tuple[str, ...],
+    tuple[_T, ...],
     NoDecode,
     BeforeValidator(lambda v: v.replace(",", " ").split() if isinstance(v, str) else v),
 ]
+# A glob for tools' names, in which only `*` and `?` are special.
+Glob = Annotated[str, Field(pattern=r"^[A-Za-z0-9_*?-]{1,128}$")]
+_SlackMemberId = Annotated[str, Field(pattern=r"^[UW][A-Z0-9]+$")]
+
+log = logging.getLogger(__name__)
 
 
 class Settings(BaseSettings):
     """Each field is read from `TOOLCRIB_` and its name in capitals."""
 
     model_config = SettingsConfigDict(
-        env_prefix="TOOLCRIB_",
-        env_ignore_empty=True,
+        env_prefix=_PREFIX,
         frozen=True,
         use_attribute_docstrings=True,
     )
@@ -34,7 +46,7 @@ class Settings(BaseSettings):
     url: str | None = None
     """A server for the CLI and `Client` to use in place of local data."""
     api_key: SecretStr | None = None
-    """The key for that server."""
+    """The key to act with, on that server or on local data."""
 
     model: str = "claude-sonnet-5-6"
     """The Claude model for runs."""
@@ -66,16 +78,33 @@ class Settings(BaseSettings):
 
     event_bus: str = ""
     """An EventBridge bus that hears of each run that ends or waits."""
-    queue_tools: Words = ("*",)
+    queue_tools: Words[Glob] = ("*",)
     """Globs for the tools that runs from the jobs queue may use."""
-    slack_tools: Words = ("*",)
+    slack_tools: Words[Glob] = ("*",)
     """Globs for the tools that runs from Slack may use."""
-    slack_approvers: Words = ()
+    slack_approvers: Words[_SlackMemberId] = ()
     """Ids of the Slack users who may approve any call."""
     slack_allow_guests: bool = False
     """Also answer guests and people from other workspaces."""
     slack_api_url: str = "https://slack.com/api/"
     """Slack's API, which GovSlack has at another address."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _nothing_is_dropped(cls, values: dict[str, Any]) -> dict[str, Any]:
+        """Refuse what would leave a default in force, which may be to allow everything."""
+        for variable, meant in unread_variables(cls).items():
+            if meant:
+                raise Invalid(f"{variable} is not a setting. Did you mean {meant}?")
+            _warn_once(variable)
+        for name, field in cls.model_fields.items():
+            is_empty = isinstance(values.get(name), str) and not values[name].strip()
+            # Empty means "none" for a list, and for a setting that has none by default.
+            may_be_none = isinstance(field.default, tuple) or field.default in ("", None)
+            # Without a key the caller is the local admin, so a key that got lost must be noticed.
+            if is_empty and (name == "api_key" or not may_be_none):
+                raise Invalid(f"{_PREFIX}{name.upper()} is empty. Give it a value, or unset it.")
+        return values
 
 
 class AwsSettings(Settings):
@@ -103,17 +132,33 @@ def read_settings(**overrides: object) -> Settings:
         raise Invalid("; ".join(causes)) from None
 
 
-def unknown_variables() -> dict[str, str | None]:
-    """Return each TOOLCRIB_ variable that nothing reads, with the setting that it is closest to."""
-    names = [*AwsSettings.model_fields, "slack_bot_token", "slack_signing_secret"]
-    known = [f"TOOLCRIB_{name.upper()}" for name in names]
-    return {
-        variable: next(iter(get_close_matches(variable, known, cutoff=0.8)), None)
-        for variable in os.environ
-        if variable.startswith("TOOLCRIB_")
-        and not variable.startswith(SECRET_PREFIX)
-        and variable not in known
-    }
+def unread_variables(settings: type[Settings] = Settings) -> dict[str, str | None]:
+    """Return each variable that is meant for toolcrib but not read, with its near miss."""
+    is_deployed = issubclass(settings, AwsSettings)
+    names = [name.upper() for name in settings.model_fields]
+    if not is_deployed:  # A stack's secrets are in Secrets Manager.
+        names += ["SLACK_BOT_TOKEN", "SLACK_SIGNING_SECRET"]
+    unread: dict[str, str | None] = {}
+    for variable in os.environ:
+        upper = variable.upper()  # Settings are read in either case.
+        name = upper.removeprefix(_PREFIX)
+        if not upper.startswith(_PREFIX):
+            known = [_PREFIX + each for each in names] if upper.startswith("TO") else []
+            for meant in get_close_matches(upper, known, 1, _NEAR_MISS_OF_PREFIX):
+                unread[variable] = meant
+        elif name in names or (variable.startswith(SECRET_PREFIX) and not is_deployed):
+            continue
+        elif name.lower() in AwsSettings.model_fields:
+            unread[variable] = None
+        else:
+            near = get_close_matches(name, names, 1, _NEAR_MISS)
+            unread[variable] = _PREFIX + near[0] if near else None
+    return unread
+
+
+@cache
+def _warn_once(variable: str) -> None:
+    log.warning("%s has no effect: it is not a setting here.", variable)
 
 
 def read_secret(variable: str) -> str | None:

@@ -1,13 +1,17 @@
 """The HTTP API: the operations, the MCP endpoint, Slack's routes and the console."""
 
+import asyncio
+
 from fastapi import FastAPI, Request, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from toolcrib.api import console, routes, slack
 from toolcrib.api.problems import answer_errors
 from toolcrib.bootstrap import App
-from toolcrib.errors import Forbidden, TooLarge
+from toolcrib.errors import Forbidden, TooLarge, TooSlow
 from toolcrib.operations import MAX_BODY_BYTES
+
+_SILENCE_S = 10
 
 
 def create_api(app: App) -> FastAPI:
@@ -42,17 +46,24 @@ def create_api(app: App) -> FastAPI:
 
 
 class _BodyLimit:
-    """Stop reading a body at the limit, whether or not its length was declared."""
+    """Stop reading a body that stalls or passes the limit, whatever length it declared."""
 
     def __init__(self, app: ASGIApp) -> None:
         self._app = app
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        size = 0
+        size, is_read = 0, False
 
         async def limited() -> Message:
-            nonlocal size
-            message = await receive()
+            nonlocal size, is_read
+            if is_read:
+                return await receive()  # This only waits for the client to hang up.
+            try:
+                async with asyncio.timeout(_SILENCE_S):
+                    message = await receive()
+            except TimeoutError:
+                raise TooSlow(f"No more of the body came for {_SILENCE_S} s.") from None
+            is_read = not message.get("more_body")
             size += len(message.get("body", b""))
             if size > MAX_BODY_BYTES:
                 raise TooLarge(f"The body is over {MAX_BODY_BYTES:,} bytes. Send it in parts.")

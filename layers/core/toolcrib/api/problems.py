@@ -1,5 +1,6 @@
 """Every error leaves as an RFC 9457 problem document."""
 
+import logging
 from collections.abc import Mapping
 from http import HTTPStatus
 
@@ -7,10 +8,13 @@ from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from pydantic import BaseModel
 from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
 
 from toolcrib.errors import Invalid, RateLimited, ToolcribError, Unauthenticated, explain
 
 MEDIA_TYPE = "application/problem+json"
+
+log = logging.getLogger(__name__)
 
 
 class Problem(BaseModel):
@@ -38,6 +42,11 @@ def answer_errors(api: FastAPI) -> None:
     async def unrouted(request: Request, exc: HTTPException) -> Response:
         detail = f"{exc.detail}: {request.method} {request.url.path}"
         return _problem(exc.status_code, detail, exc.headers)
+
+    @api.exception_handler(ClientDisconnect)
+    async def hung_up(request: Request, exc: ClientDisconnect) -> Response:
+        log.info("client hung up")
+        return _problem(400, "The request was cut short.")
 
     # Starlette raises the exception again afterwards, which is how it reaches the log.
     @api.exception_handler(Exception)

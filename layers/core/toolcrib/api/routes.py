@@ -1,7 +1,9 @@
 """Serves each operation as a route, to a caller whose key has its role."""
 
 import inspect
+import json
 from codecs import BOM_UTF8
+from collections import Counter
 from collections.abc import Callable, Coroutine
 from typing import Annotated, Any, get_type_hints
 
@@ -73,14 +75,40 @@ def _guarded(app: App, operation: Operation[..., Any]) -> type[APIRoute]:
             async def guard(request: Request) -> Response:
                 request.state.caller = await run_in_threadpool(authenticate, app, request)
                 request.state.caller.require(operation.role)
-                return await handle(await _as_json(request))
+                _refuse_unread(request, operation)
+                return await handle(await _as_json(request, operation))
 
             return guard
 
     return Guarded
 
 
-async def _as_json(request: Request) -> Request:
+def _refuse_unread(request: Request, operation: Operation[..., Any]) -> None:
+    """Refuse the query parameters and the idempotency key that the operation would not read."""
+    elsewhere = {"body", "idempotency_key", *request.path_params}
+    known = [name for name in operation.parameters if name not in elsewhere]
+    for name in request.query_params:
+        if name not in known:
+            takes = ", ".join(known) or "none"
+            raise Invalid(f"Unknown query parameter {name[:100]!r}. This route takes {takes}.")
+        if len(request.query_params.getlist(name)) > 1:
+            raise Invalid(f"The query parameter {name!r} is given more than once.")
+    # Other methods, and all that the role `search` may do, are safe to repeat without a key.
+    may_act_twice = operation.method == "POST" and operation.role != "search"
+    keys = request.headers.getlist("idempotency-key")
+    if keys and may_act_twice and "idempotency_key" not in operation.parameters:
+        raise Invalid("This route does not take the header Idempotency-Key.")
+    if len(set(keys)) > 1:
+        raise Invalid("The header Idempotency-Key is given more than once.")
+
+
+def _refuse_repeats(fields: list[tuple[str, object]]) -> None:
+    for name, count in Counter(name for name, _ in fields).items():
+        if count > 1:
+            raise Invalid(f"The body has the field {name[:100]!r} more than once in one object.")
+
+
+async def _as_json(request: Request, operation: Operation[..., Any]) -> Request:
     """Read the body as strict JSON whatever its declared type, which `curl -d` gets wrong.
 
     Python's own parser lets in NaN and half surrogate pairs, which could be stored but not sent.
@@ -90,6 +118,11 @@ async def _as_json(request: Request) -> Request:
         parsed = from_json(body.removeprefix(BOM_UTF8), allow_inf_nan=False) if body else None
     except ValueError as exc:
         raise Invalid(f"The body is not JSON: {exc}.") from exc
+    if parsed and "body" not in operation.parameters:
+        fields = f", so not {', '.join(parsed)[:200]}" if isinstance(parsed, dict) else ""
+        raise Invalid(f"This route takes no body{fields}.")
+    if parsed:
+        json.loads(body, object_pairs_hook=_refuse_repeats)  # `from_json` keeps the last.
     headers = [header for header in request.scope["headers"] if header[0] != b"content-type"]
     typed = Request(
         {**request.scope, "headers": [*headers, (b"content-type", b"application/json")]}
@@ -111,7 +144,7 @@ def _endpoint(app: App, operation: Operation[..., Any]) -> Callable[..., Respons
     hints["idempotency_key"] = Annotated[str | None, Header(max_length=256)]
     keyword = inspect.Parameter.KEYWORD_ONLY
     parameters = [inspect.Parameter("request", keyword, annotation=Request)]
-    for own in list(inspect.signature(operation.function).parameters.values())[2:]:
+    for own in operation.parameters.values():
         parameters.append(own.replace(kind=keyword, annotation=hints[own.name]))
     endpoint.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     return endpoint

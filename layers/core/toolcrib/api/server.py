@@ -12,6 +12,8 @@ from toolcrib.bootstrap import LocalApp
 from toolcrib.runs.journal import LEASE_S
 
 _SWEEP_EVERY_S = 5
+# Longer than a request may wait for its run. A client that sends or reads slowly is then cut off.
+_SHUTDOWN_S = 27
 # A request that waits for its run holds a thread.
 _REQUEST_THREADS = 500
 
@@ -21,7 +23,13 @@ log = logging.getLogger(__name__)
 class Server(uvicorn.Server):
     def __init__(self, app: LocalApp) -> None:
         # No access log: a path or query may hold anything that a caller has typed.
-        config = uvicorn.Config(create_api(app), log_config=None, access_log=False, lifespan="off")
+        config = uvicorn.Config(
+            create_api(app),
+            log_config=None,
+            access_log=False,
+            lifespan="off",
+            timeout_graceful_shutdown=_SHUTDOWN_S,
+        )
         super().__init__(config)
         self._app = app
 

@@ -9,8 +9,10 @@ import typer
 
 from toolcrib.cli import catalog, destinations, doctor, keys, runs, search, serve
 from toolcrib.cli.common import fail
+from toolcrib.cli.strict import StrictGroup
 
 app = typer.Typer(
+    cls=StrictGroup,
     help="Give Claude any number of tools. Set TOOLCRIB_URL to work on a server.",
     no_args_is_help=True,
     add_completion=False,

@@ -13,6 +13,7 @@ from toolcrib.cli.sources import count, finish
 
 if TYPE_CHECKING:
     from toolcrib.catalog.tool import Tool
+from toolcrib.text import visible
 
 commands = typer.Typer()
 tools = typer.Typer(help="List, show, change and remove tools.", invoke_without_command=True)
@@ -93,7 +94,7 @@ def show(name: str, as_json: AsJson = False) -> None:
 
     tool = send(get_tool, name)
     fields = {k: v for k, v in tool.model_dump(mode="json").items() if v not in (None, [])}
-    print_reply(tool, json.dumps(fields, indent=2, ensure_ascii=False), as_json)
+    print_reply(tool, visible(json.dumps(fields, indent=2, ensure_ascii=False)), as_json)
 
 
 @tools.command("set")

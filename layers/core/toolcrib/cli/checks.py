@@ -19,7 +19,7 @@ from toolcrib.operations.sources import SyncRequest, list_sources, sync_source
 from toolcrib.operations.tools import Definitions, put_tools
 from toolcrib.runs.conversation import request_for
 from toolcrib.runs.models import Run
-from toolcrib.settings import read_settings, unknown_variables
+from toolcrib.settings import read_settings, unread_variables
 from toolcrib.sources.source import Source
 
 # This makes the live checks' prompt long enough for the current models to cache.
@@ -48,9 +48,10 @@ _TOOLS = [
 
 
 def all_checks(live: bool) -> Iterator[Check]:
-    for variable, meant in unknown_variables().items():
-        detail = f"{variable} is not a setting." + (f" Did you mean {meant}?" if meant else "")
-        yield Check(name="settings", status="warning", detail=detail)
+    for variable, meant in unread_variables().items():
+        if not meant:  # A near miss is an error, which is reported below.
+            detail = f"{variable} has no effect: it is not a setting here."
+            yield Check(name="settings", status="warning", detail=detail)
     try:
         settings = read_settings()
         with connection() as service:
@@ -78,7 +79,7 @@ def _source(service: Connection, source: Source) -> Check:
     try:
         report = service.send(sync_source, source.name, SyncRequest(dry_run=True))
     except Forbidden:
-        detail = f"{tools}, not checked. Run this on the server, with TOOLCRIB_URL unset."
+        detail = f"{tools}, not checked. Run this on the server, with no key or TOOLCRIB_URL."
         return Check(name=name, status="warning", detail=detail)
     except ToolcribError as exc:
         fix = " If it has moved, import it again." if isinstance(exc, Unavailable) else ""

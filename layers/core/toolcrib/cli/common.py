@@ -10,6 +10,8 @@ from typing import TYPE_CHECKING, Annotated, Any, NoReturn
 
 import typer
 
+from toolcrib.text import visible
+
 if TYPE_CHECKING:
     from pydantic import BaseModel
 
@@ -20,6 +22,7 @@ if TYPE_CHECKING:
 AsJson = Annotated[bool, typer.Option("--json", help="Print the HTTP API's reply.")]
 
 # Escape sequences and direction overrides, with which outside text could redraw the terminal.
+# Prose keeps the other hidden characters, which emoji and some scripts need.
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
@@ -57,11 +60,11 @@ def say(text: str) -> None:
 
 def note(text: str) -> None:
     """Print anything that is not the result, on standard error."""
-    typer.secho(plain(text), err=True, dim=True)
+    typer.secho(visible(text), err=True, dim=True)
 
 
 def print_json(reply: BaseModel) -> None:
-    typer.echo(reply.model_dump_json(indent=2).encode())  # UTF-8, whatever the locale.
+    typer.echo(visible(reply.model_dump_json(indent=2)).encode())  # UTF-8, whatever the locale.
 
 
 def print_reply(reply: BaseModel, text: str, as_json: bool) -> None:
@@ -86,7 +89,7 @@ def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> Non
     """Print aligned columns. Only the last is cut to fit a terminal, so names stay whole."""
     import shutil
 
-    lines = [headers, *([one_line(plain(str(cell))) for cell in row] for row in rows)]
+    lines = [headers, *([visible(one_line(str(cell))) for cell in row] for row in rows)]
     widths = [max(len(line[column]) for line in lines) for column in range(len(headers))]
     room = max(shutil.get_terminal_size().columns, sum(widths[:-1]) + 2 * len(widths) + 20)
     for line in lines:
@@ -126,4 +129,4 @@ def fail(exc: Exception) -> NoReturn:
     if not isinstance(exc, ToolcribError | ValidationError | OSError):
         raise exc
     cause = explain(exc.errors()) if isinstance(exc, ValidationError) else str(exc)
-    sys.exit(plain(f"Error: {cause}"))
+    sys.exit(visible(f"Error: {cause}"))

@@ -15,7 +15,6 @@ from toolcrib.cli.common import (
     AsJson,
     note,
     one_line,
-    plain,
     print_json,
     print_listing,
     print_reply,
@@ -23,6 +22,7 @@ from toolcrib.cli.common import (
     say,
     send,
 )
+from toolcrib.text import visible, visible_line
 
 if TYPE_CHECKING:
     from toolcrib.runs.events import Event
@@ -154,7 +154,9 @@ def list_threads(owner: Owner = None, as_json: AsJson = False) -> None:
     from toolcrib.operations.threads import list_threads
 
     reply = read_all(list_threads, owner=owner)
-    rows = sorted((_time(thread.created_at), thread.thread_id) for thread in reply.threads)
+    rows = sorted(
+        (_time(thread.created_at), visible_line(thread.thread_id)) for thread in reply.threads
+    )
     print_listing(reply, ["BEGAN", "THREAD"], rows, as_json)
 
 
@@ -163,7 +165,11 @@ def delete(thread_id: str, owner: Owner = None, as_json: AsJson = False) -> None
     """Delete a thread with all that it stored."""
     from toolcrib.operations.threads import delete_thread
 
-    print_reply(send(delete_thread, thread_id, owner), f"Deleted the thread {thread_id}.", as_json)
+    print_reply(
+        send(delete_thread, thread_id, owner),
+        f"Deleted the thread {visible_line(thread_id)}.",
+        as_json,
+    )
 
 
 def _time(at: float) -> str:
@@ -211,13 +217,14 @@ def _report(run: Run, as_json: bool) -> None:
         say(run.text)
     _show_pending(run)
     if run.error:
-        note(f"The run has {'failed' if run.status == 'failed' else 'ended'}. {run.error}")
+        outcome = "failed" if run.status == "failed" else "ended"
+        note(f"The run has {outcome}. {visible_line(run.error)}")
     usage = run.usage
     calls = "1 model call" if usage.model_calls == 1 else f"{usage.model_calls} model calls"
     note(
         f"[{run.status}; {calls}; {usage.tokens - usage.output_tokens:,} tokens in "
         f"({usage.cache_read_input_tokens:,} cached), {usage.output_tokens:,} out; "
-        f"--thread {run.thread_id}]"
+        f"--thread {visible_line(run.thread_id)}]"
     )
     raise typer.Exit(_EXIT_STATUS.get(run.status, 0))
 
@@ -228,7 +235,7 @@ def _step(label: str, text: object) -> None:
 
 
 def _in_full(pending: Pending) -> str:
-    return plain(f"{pending.tool} {json.dumps(pending.input, indent=2, ensure_ascii=False)}")
+    return visible(f"{pending.tool} {json.dumps(pending.input, indent=2, ensure_ascii=False)}")
 
 
 def _confirm(pending: Pending) -> bool:

@@ -31,9 +31,13 @@ def serve(
     from toolcrib.claude.stream import check_model
     from toolcrib.errors import Invalid
     from toolcrib.settings import read_settings
+    from toolcrib.text import log_line
+
+    if not host.strip():  # To a socket, that means every address.
+        raise Invalid("--host is empty. To listen on every address, give 0.0.0.0.")
 
     handler = logging.StreamHandler()
-    handler.setFormatter(LambdaPowertoolsFormatter())
+    handler.setFormatter(LambdaPowertoolsFormatter(json_serializer=log_line))
     logging.basicConfig(level=logging.WARNING, handlers=[handler])
     logging.getLogger("toolcrib").setLevel(logging.INFO)
 

@@ -11,7 +11,7 @@ from pydantic import ValidationError
 from pydantic_core import from_json, to_json
 
 from toolcrib.catalog.tool import Json, Tool
-from toolcrib.client.connection import connect
+from toolcrib.client.connection import connect, settings_for
 from toolcrib.client.functions import Function, by_name, definition_of
 from toolcrib.client.progress import follow_index
 from toolcrib.client.waiting import Approver, OnEvent, Waiter, tell_events
@@ -21,7 +21,6 @@ from toolcrib.operations import tools as catalog
 from toolcrib.runs.events import Event
 from toolcrib.runs.models import Run, RunRequest
 from toolcrib.search.limits import Mode
-from toolcrib.settings import read_settings
 from toolcrib.sources.report import Report
 from toolcrib.sources.source import SourceSettings, check_name
 from toolcrib.targets.result import ToolResult
@@ -36,10 +35,7 @@ class Client:
     def __init__(
         self, url: str | None = None, api_key: str | None = None, *, home: Path | str | None = None
     ) -> None:
-        # A `home` means local data, whatever TOOLCRIB_URL says.
-        arguments = {"url": url or ("" if home else None), "api_key": api_key, "home": home}
-        given = {name: value for name, value in arguments.items() if value is not None}
-        self.connection = connect(read_settings(**given))
+        self.connection = connect(settings_for(url, api_key, home))
         self._undelivered: dict[tuple[str, str], ToolResult] = {}
 
     def search(self, query: str, mode: Mode = "hybrid", limit: int = 5) -> list[search.Hit]:

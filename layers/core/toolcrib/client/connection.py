@@ -3,21 +3,22 @@
 import inspect
 from abc import ABC, abstractmethod
 from functools import cache
+from pathlib import Path
 from typing import Any, get_type_hints
 from urllib.parse import quote
 
 from pydantic import BaseModel, ValidationError
 
-from toolcrib.access.caller import LOCAL
+from toolcrib.access.caller import LOCAL, Caller
 from toolcrib.bootstrap import LocalApp
-from toolcrib.errors import Invalid, RateLimited, ToolcribError, Unavailable
+from toolcrib.errors import Invalid, RateLimited, ToolcribError, Unauthenticated, Unavailable
 from toolcrib.operations import Operation, P, R
 from toolcrib.ports import Task
-from toolcrib.settings import Settings
+from toolcrib.settings import Settings, read_settings
 
 # Above API Gateway's 29 s, with room for a local server that is reading a large source.
 _TIMEOUT_S = 120
-_OR_LOCAL = "To use local data, give no TOOLCRIB_URL or `url`."
+_OR_LOCAL = "To use local data, give no TOOLCRIB_URL or `url`, and no key of that server."
 _signature, _type_hints = cache(inspect.signature), cache(get_type_hints)
 _ERRORS = {error.status: error for error in ToolcribError.__subclasses__()}
 
@@ -44,22 +45,55 @@ class Connection(ABC):
         return whole.model_copy(update={"next_cursor": None})
 
 
+def settings_for(url: str | None, api_key: str | None, home: Path | str | None) -> Settings:
+    """Return the settings with a client's arguments in place of their variables."""
+    arguments = {"url": url, "api_key": api_key, "home": home}
+    given = {name: value for name, value in arguments.items() if value is not None}
+    if empty := [name for name, value in given.items() if not str(value).strip()]:
+        raise Invalid(f"`{empty[0]}` is empty. Give it a value, or leave it out.")
+    if url and home:
+        raise Invalid("Give `url` for a server or `home` for local data, not both.")
+    settings = read_settings(**given)
+    if home and settings.url:
+        # A `home` means local data, and TOOLCRIB_API_KEY belongs to the server that it sets aside.
+        own_key = settings.api_key if api_key else None
+        return settings.model_copy(update={"url": None, "api_key": own_key})
+    return settings
+
+
 def connect(settings: Settings) -> Connection:
-    return Remote(settings) if settings.url else Local(LocalApp(settings))
+    if settings.url:
+        return Remote(settings)
+    key = settings.api_key.get_secret_value().strip() if settings.api_key else None
+    return Local(LocalApp(settings), key)
 
 
 class Local(Connection):
-    def __init__(self, app: LocalApp) -> None:
+    """Acts with the key's rights, or as the local admin if there is no key."""
+
+    def __init__(self, app: LocalApp, key: str | None = None) -> None:
         self.app = app
+        self._key = key
 
     def send(self, operation: Operation[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R:
-        return operation(self.app, LOCAL, *args, **kwargs)
+        return operation(self.app, self._caller(), *args, **kwargs)
 
     def resume(self, run_id: str) -> None:
         self.app.backend.queue.send(Task("run", run_id))
 
     def close(self) -> None:
         self.app.close()
+
+    def _caller(self) -> Caller:
+        if self._key is None:
+            return LOCAL
+        try:
+            return self.app.keys.authenticate(self._key)
+        except Unauthenticated:
+            raise Unauthenticated(
+                f"The key is not valid for the local data in {self.app.settings.home}. Name its "
+                "server in TOOLCRIB_URL or `url`, or give no TOOLCRIB_API_KEY or `api_key`."
+            ) from None
 
 
 class Remote(Connection):
@@ -99,7 +133,7 @@ class Remote(Connection):
             # Dots too: a segment of ".." would otherwise climb to another route.
             segment = quote(values.pop(name), safe="").replace(".", "%2E")
             path = path.replace(f"{{{name}}}", segment)
-        if key := values.pop("idempotency_key", None):
+        if (key := values.pop("idempotency_key", None)) is not None:
             headers["Idempotency-Key"] = key
         body: BaseModel | None = values.pop("body", None)
         content = body.model_dump_json(exclude_unset=True) if body else None

@@ -5,7 +5,6 @@ A message offers to approve only calls that it shows whole.
 
 import json
 import re
-import unicodedata
 from collections.abc import Collection, Iterable, Iterator
 
 from pydantic import BaseModel
@@ -14,6 +13,7 @@ from toolcrib.catalog.tool import Json
 from toolcrib.delivery.slack_text import escape
 from toolcrib.ports import ABSENT, Store
 from toolcrib.tables import SpreadTable
+from toolcrib.text import visible
 
 # Slack refuses a message whose blocks come to much more, and nobody checks more by eye.
 MAX_ARGUMENT_BYTES = 8000
@@ -213,10 +213,4 @@ def _shown(arguments: Json, indent: int | None) -> str:
     """Return JSON of the same value, with escapes for what Slack might read or the eye miss."""
     text = json.dumps(arguments, indent=indent, ensure_ascii=False)
     text = re.sub(r"<(?=[!@#])|&(?=#?\w{1,6};)", lambda found: f"\\u{ord(found[0]):04x}", text)
-    return re.sub(r"[^\n -~]", _visible, text)
-
-
-def _visible(found: re.Match[str]) -> str:
-    character = found[0]
-    blank = re.search("VARIATION SELECTOR|FILLER|BLANK|JOINER", unicodedata.name(character, ""))
-    return character if character.isprintable() and not blank else json.dumps(character)[1:-1]
+    return visible(text)

@@ -10,9 +10,11 @@ from typing import Any
 
 from aws_lambda_powertools import Logger, Metrics, Tracer
 
+from toolcrib.text import log_line
+
 Handler = Callable[[Any, Any], Any]
 
-logger = Logger(service="toolcrib")
+logger = Logger(service="toolcrib", json_serializer=log_line)
 # Its `service` dimension is the stack's name, from POWERTOOLS_SERVICE_NAME.
 metrics = Metrics(namespace="toolcrib")
 # Not the HTTP clients: a trace would hold tools' URLs, with their arguments and keys.

@@ -7,10 +7,12 @@ Over HTTP, `body` is the JSON body, an argument named in the path goes there, `i
 the header `Idempotency-Key`, and any other argument goes in the query. The result is a model.
 """
 
+import inspect
 import pkgutil
 import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from importlib import import_module
 from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
 
@@ -35,8 +37,17 @@ class Operation(Generic[P, R]):
     role: Role
     function: Callable[Concatenate[App, Caller, P], R]
 
+    @cached_property
+    def parameters(self) -> dict[str, inspect.Parameter]:
+        """The operation's own parameters, which follow `app` and `caller`."""
+        return dict(list(inspect.signature(self.function).parameters.items())[2:])
+
     def __call__(self, app: App, caller: Caller, /, *args: P.args, **kwargs: P.kwargs) -> R:
         caller.require(self.role)
+        # An empty filter or key is most often a variable that was not set. It must not mean "all".
+        for name, value in [*zip(self.parameters, args, strict=False), *kwargs.items()]:
+            if value == "" and name != "cursor" and self.parameters[name].default is None:
+                raise Invalid(f"`{name}` is empty. Give it a value, or leave it out.")
         return self.function(app, caller, *args, **kwargs)
 
 

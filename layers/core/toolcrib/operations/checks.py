@@ -1,18 +1,22 @@
 """What the service can tell about its own set-up."""
 
+import shutil
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Literal
 
 from pydantic import BaseModel
 
 from toolcrib.access.caller import Caller
-from toolcrib.bootstrap import App
+from toolcrib.bootstrap import App, LocalApp
 from toolcrib.catalog.target import SECRET_REFERENCE
 from toolcrib.claude.stream import check_model
 from toolcrib.errors import ToolcribError
 from toolcrib.operations import operation
 
 _CLAUDE_S = 10
+# Room for the largest result that a tool may give.
+_LEAST_FREE_MB = 20
 
 
 class Check(BaseModel):
@@ -28,8 +32,17 @@ class Checks(BaseModel):
 
 @operation("GET", "/v1/checks", "admin")
 def run_checks(app: App, caller: Caller) -> Checks:
-    """Check the model, its key, the embedding model, the index and the tools' secrets."""
-    return Checks(checks=[_claude(app), _embedding_model(app), _index(app), *_secrets(app)])
+    """Check the disk, the model, its key, the embedding model, the index and the tools' secrets."""
+    disk = [_disk(app.settings.home)] if isinstance(app, LocalApp) else []
+    return Checks(checks=[_claude(app), _embedding_model(app), _index(app), *_secrets(app), *disk])
+
+
+def _disk(home: Path) -> Check:
+    free_mb = shutil.disk_usage(home).free // 1_000_000
+    if free_mb < _LEAST_FREE_MB:
+        detail = f"It is full, with {free_mb} MB free for {home}. Make room, or runs will fail."
+        return Check(name="disk", status="failed", detail=detail)
+    return Check(name="disk", status="ok", detail=f"{free_mb:,} MB are free.")
 
 
 def _claude(app: App) -> Check:

@@ -1,17 +1,14 @@
 """Making, listing, rotating and revoking keys."""
 
-from typing import Annotated
-
 from pydantic import BaseModel, ConfigDict, Field
 
 from toolcrib.access.caller import Caller, Role
 from toolcrib.access.keys import NAME_PATTERN, Holder
 from toolcrib.bootstrap import App
 from toolcrib.operations import operation
+from toolcrib.settings import Glob
 
 _KEYS_A_PAGE = 200
-
-Glob = Annotated[str, Field(pattern=r"^[A-Za-z0-9_*?-]{1,128}$")]
 
 
 class KeyRequest(BaseModel):

@@ -1,11 +1,12 @@
 """The store in one SQLite file, which several processes may share."""
 
 import json
+import shutil
 import sqlite3
 import threading
 import time
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from queue import SimpleQueue
 from typing import Any
@@ -27,12 +28,14 @@ _UPGRADES = {
     2: ["ALTER TABLE items RENAME COLUMN version TO ver"],
 }
 _READERS = 4
+_FULL_BYTES = 100_000
 _SELECT = "SELECT key, value, ver, expires_at FROM items"
 
 
 class SqliteStore:
     def __init__(self, path: Path) -> None:
         self._path = path
+        self._keep_private()
         # Not one for each thread: hundreds of threads would use up the process's open files.
         self._readers: SimpleQueue[sqlite3.Connection] = SimpleQueue()
         try:
@@ -104,6 +107,18 @@ class SqliteStore:
         with self._transaction():
             self._write("DELETE FROM items WHERE expires_at < ?", now)
 
+    def _keep_private(self) -> None:
+        """Let only the owner read the file. SQLite gives the files beside it the same mode."""
+        try:
+            # An existing file is not opened: closing it would drop this process's locks on it.
+            with suppress(FileExistsError):
+                self._path.touch(0o600, exist_ok=False)
+            for suffix in ("", "-wal", "-shm"):
+                with suppress(FileNotFoundError):
+                    Path(f"{self._path.resolve()}{suffix}").chmod(0o600)
+        except OSError as exc:
+            raise Unavailable(f"Cannot use {self._path}: {exc.strerror}.") from exc
+
     def _format(self) -> int:
         stored: int = self._write("PRAGMA user_version")[0][0]
         if stored > FORMAT_VERSION:
@@ -151,6 +166,12 @@ class SqliteStore:
             try:
                 yield
                 self._write("COMMIT")
+            except Unavailable:
+                # A write that filled the disk would otherwise keep that space in the WAL.
+                self._writer.rollback()
+                with suppress(Unavailable):
+                    self._write("PRAGMA wal_checkpoint(TRUNCATE)")
+                raise
             finally:
                 self._writer.rollback()
 
@@ -171,4 +192,7 @@ class SqliteStore:
             raise self._unusable(exc) from exc
 
     def _unusable(self, cause: sqlite3.DatabaseError) -> Unavailable:
-        return Unavailable(f"Cannot use {self._path}: {cause}.")
+        # SQLite reports some of its failures on a full disk as mere I/O errors.
+        is_full = shutil.disk_usage(self._path.parent).free < _FULL_BYTES
+        advice = " The disk is full." if is_full else ""
+        return Unavailable(f"Cannot use {self._path}: {cause}.{advice}")
