@@ -3,6 +3,7 @@ import gzip
 import io
 import json
 import os
+import signal
 import subprocess
 import sys
 import threading
@@ -193,7 +194,7 @@ def test_a_call_that_asks_for_more_input_is_not_sent_again(serve, call):
 def test_what_a_server_garbles_is_in_no_result_or_log(call, caplog, monkeypatch):
     monkeypatch.setenv("TOOLCRIB_SECRET_KEY", TOKEN)
     notice = {"method": "notifications/message", "params": {"level": "${secret:key}"}}
-    result = call(scripted(notice=notice, result={"content": "x" * 40 + "${secret:key}"}), "t")
+    result = call(scripted(notice=notice, result={"resultType": "x" * 40 + "${secret:key}"}), "t")
     assert result.is_error and "battery" not in result.content + caplog.text
 
 
@@ -255,7 +256,7 @@ def test_a_repeated_cursor_ends_the_listing(listing):
 
 
 def test_a_reply_that_is_not_mcp_is_an_error_result(call):
-    result = call(scripted(result={"content": "oops"}), "t")
+    result = call(scripted(result={"oops": 1}), "t")
     assert result.is_error
     assert "not valid MCP" in result.content
 
@@ -398,3 +399,100 @@ def test_an_image_arrives_under_its_true_type(web, call, format):
     source = {"type": "base64", "media_type": f"image/{format.lower()}", "data": picture(format)}
     assert result.content == [text("Look."), {"type": "image", "source": source}]
     check_block({"type": "tool_result", **result.model_dump()}, "user", "result")
+
+
+BOATS = {"boats": [{"name": "Ada"}, {"name": "Zoë"}]}
+BOATS_JSON = json.dumps(BOATS, ensure_ascii=False)
+
+
+@pytest.mark.parametrize(
+    ("texts", "data", "expected"),
+    [
+        (["Found 2 boats."], BOATS, [text("Found 2 boats."), text(BOATS_JSON)]),
+        ([json.dumps(BOATS), "Found 2."], BOATS, [text("Found 2."), text(BOATS_JSON)]),
+        (["Found 2."], [1, 2], [text("Found 2."), text("[1, 2]")]),
+        (["2"], {"count": 2, "more": True}, [text("2"), text('{"count": 2, "more": true}')]),
+        ([json.dumps(BOATS, indent=1)], BOATS, json.dumps(BOATS, indent=1)),
+        (["Ada"], {"result": "Ada"}, "Ada"),
+        (["Ada"], {"content": "Ada"}, "Ada"),
+        (["5"], {"result": 5}, "5"),
+        (["Ada", '{"a":1}'], {"result": ["Ada", {"a": 1}]}, '["Ada", {"a": 1}]'),
+    ],
+)
+def test_a_summary_and_its_data_both_arrive_unless_they_are_the_same(call, texts, data, expected):
+    reply = {"content": [*map(text, texts)], "structuredContent": data}
+    assert call(scripted(result=reply), "t").content == expected
+
+
+@pytest.mark.parametrize("beside", [{}, {"path": "a.png"}])
+def test_an_image_is_not_repeated_as_text(call, beside):
+    item = image(picture("PNG"))
+    reply = {"content": [item], "structuredContent": {"content": [item], **beside}}
+    first, *rest = call(scripted(result=reply), "t").content
+    assert first["type"] == "image" and item["data"] not in str(rest)
+    assert ("a.png" in str(rest)) == bool(beside)
+
+
+@pytest.mark.parametrize("modern", [False, True])
+@pytest.mark.parametrize(
+    "slip",
+    [
+        {"isError": None, "_meta": "x"},
+        {"isError": "false"},
+        {"content": "good"},
+        {"content": [{**text("good"), "annotations": {"priority": 7, "audience": "me"}}]},
+        {"content": [text("good"), {"type": "video"}, {"type": "image"}, None]},
+        {"content": [text("good"), {"type": "resource_link", "uri": "a://b"}]},
+    ],
+)
+def test_a_slip_in_a_result_loses_nothing(call, slip, modern):
+    result = call(scripted(modern=modern, result={"content": [text("good")], **slip}), "t")
+    assert result.content.startswith("good") and not result.is_error
+
+
+@pytest.mark.parametrize("modern", [False, True])
+@pytest.mark.parametrize(
+    "slip",
+    [
+        {"serverInfo": {"name": "boats"}},
+        {"serverInfo": {"name": "boats", "version": 1.0, "icons": "x"}},
+        {"serverInfo": None, "capabilities": {"tools": True}, "instructions": ["a"]},
+    ],
+)
+def test_a_slip_in_the_handshake_or_a_page_loses_nothing(listing, slip, modern):
+    pages = {"first": {"tools": [{"name": "a"}], "_meta": 1, "ttlMs": "soon"}}
+    assert listing(scripted(modern=modern, handshake=slip, pages=pages)) == ["a"]
+
+
+def test_users_past_the_limit_wait_for_a_process(call, monkeypatch):
+    monkeypatch.setitem(MAX_SESSIONS, "stdio", 2)
+    pids, counts = [], []
+
+    def use(user):
+        pids.append(int(call(scripted(takes_s=0.1, lingers_s=0.2), "pid", user=user).content))
+        counts.append(sum(map(is_running, pids)))
+
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(use, "abcdefgh"))
+    assert len(set(pids)) == 8 and max(counts) <= 2
+
+
+@pytest.mark.parametrize("end", [signal.SIGKILL, signal.SIGHUP])
+def test_a_server_ends_when_toolcrib_is_killed(end):
+    program = f"""
+import os
+from toolcrib.catalog.tool import Tool
+from toolcrib.targets.result import CallContext
+from toolcrib.targets.targets import Targets
+tool = Tool(name="t", input_schema={{}}, target={scripted(lingers_s=30) | {"tool": "pid"}})
+print(Targets(None, None).call(tool, {{}}, CallContext("key")).content, flush=True)
+os.killpg(0, {int(end)})
+"""
+    command = [sys.executable, "-c", program]
+    pid = int(subprocess.run(command, capture_output=True, start_new_session=True).stdout)
+
+    def has_ended():
+        state = subprocess.run(["ps", "-o", "stat=", "-p", str(pid)], capture_output=True).stdout
+        return state.strip()[:1] in (b"", b"Z")
+
+    eventually(has_ended, 10)

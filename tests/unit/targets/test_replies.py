@@ -1,5 +1,8 @@
 """What a result keeps of an HTTP reply."""
 
+import gzip
+
+import brotli
 import pytest
 
 
@@ -39,3 +42,39 @@ def test_a_link_to_the_next_page_holds_no_secret(call, stub, monkeypatch):
     result = call("GET /", auth={"type": "query", "name": "key", "secret": "key"})
 
     assert result.headers == {"link": "</?key=[redacted]&page=2>"}
+
+
+@pytest.mark.parametrize(
+    ("label", "codec", "text"),
+    [
+        ("Windows-31J", "cp932", "髙橋 ①"),
+        ("Shift_JIS", "cp932", "髙橋 ①"),
+        ("windows-874", "cp874", "สวัสดี"),
+        ('"ISO-8859-1"', "cp1252", "“5 €”"),
+        ("gb2312", "gbk", "朱镕基"),
+        ("x-mac-roman", "mac-roman", "café"),
+        ("cp437", "cp437", "café"),
+        ("utf-16", "utf-16-be", "\ufeffcafé"),
+        ("utf8mb4", "utf-8", "café"),
+        ("", "cp1252", "name,price\nCafé Müller,€5\n"),
+        ("", "cp1252", "a,£5"),
+        pytest.param("", "cp1252", "id,n\n" * 60_000 + "1,Müller", id="late"),
+        ("", "cp932", "名前,住所\n山田,東京都\n"),
+        ("", "cp1251", "имя,город\nИван,Москва\n"),
+    ],
+)
+def test_text_in_a_legacy_charset_is_read(call, stub, label, codec, text):
+    charset = f"; charset={label}" if label else ""
+    stub.reply(200, text.encode(codec), {"Content-Type": f"text/csv{charset}"})
+
+    assert call().content == text.lstrip("\ufeff")
+
+
+@pytest.mark.parametrize(
+    ("coding", "pack"),
+    [("x-gzip", gzip.compress), ("X-GZIP", gzip.compress), ("br", brotli.compress)],
+)
+def test_a_compressed_reply_is_unpacked(call, stub, coding, pack):
+    stub.reply(200, pack("Grüße".encode()), {"Content-Encoding": coding})
+
+    assert call().content == "Grüße"

@@ -1,8 +1,7 @@
 """Check a call's arguments against the schema as its author wrote it."""
 
-import re
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextvars import ContextVar
 from fractions import Fraction
 from functools import cache
@@ -21,6 +20,8 @@ MAX_CHECK_S = 1.0
 # Lambda's limit for a request.
 MAX_INPUT_BYTES = 6_000_000
 _MAX_FAULTS = 5
+# Where a schema keeps its `patternProperties` for messages, once they have been matched.
+_KEY_PATTERNS = "x-key-patterns"
 
 _deadline: ContextVar[float] = ContextVar("deadline")
 
@@ -53,15 +54,10 @@ def find_faults(
     upgraded, checker = upgrade(schema), _checker(exact)
     _deadline.set(time.thread_time() + MAX_CHECK_S)
     try:
-        # jsonschema matches `patternProperties` with `re`, which has no time limit. So each pattern
-        # is matched here, and replaced by one that only lists the keys that it matched.
         if keyed := [node for node in upgraded.nodes if "patternProperties" in node]:
             keys = {key for each in objects_in(value) for key in each}
             for node in keyed:
-                node["patternProperties"] = {
-                    _matching(pattern, keys, place): child
-                    for place, (pattern, child) in enumerate(node["patternProperties"].items())
-                }
+                _name_matching_keys(node, keys)
         # With a registry of its own, the validator fetches nothing.
         errors = checker(upgraded.root, registry=Registry()).iter_errors(value)
         return "; ".join(_explain(error, shown) for error in islice(errors, _MAX_FAULTS))
@@ -74,11 +70,33 @@ def find_faults(
 @cache
 def _checker(exact: bool) -> Any:
     """Return a validator class that keeps to the deadline. jsonschema is slow to import."""
-    from jsonschema import Draft202012Validator, ValidationError, validators
+    from jsonschema import Draft202012Validator, ValidationError, _utils, validators
 
-    def ref(*arguments: Any) -> Any:
-        _time_left()  # References can multiply the work, so each one checks the deadline.
-        return Draft202012Validator.VALIDATORS["$ref"](*arguments)
+    stock: Json = dict(Draft202012Validator.VALIDATORS)
+
+    def timed(keyword: Callable[..., Any]) -> Callable[..., Any]:
+        def check(*arguments: Any) -> Any:
+            _time_left()
+            return keyword(*arguments)
+
+        return check
+
+    # jsonschema's own forms of the next three take quadratic time, in one step.
+    def unique_items(validator: Any, wanted: bool, value: Any, schema: Json) -> Iterator[Exception]:
+        if wanted and isinstance(value, list) and len(set(map(_identity, value))) < len(value):
+            yield ValidationError(f"{value!r} has non-unique elements")
+
+    def other_items(validator: Any, rule: Any, value: Any, schema: Json) -> Iterator[Exception]:
+        if isinstance(value, list):
+            done = set(_utils.find_evaluated_item_indexes_by_schema(validator, value, schema))
+            if left := [item for index, item in enumerate(value) if index not in done]:
+                yield ValidationError(f"these items are not allowed: {left!r}")
+
+    def other_keys(validator: Any, rule: Any, value: Any, schema: Json) -> Iterator[Exception]:
+        if isinstance(value, dict):
+            done = set(_utils.find_evaluated_property_keys_by_schema(validator, value, schema))
+            left = {key: each for key, each in value.items() if key not in done}
+            yield from stock["unevaluatedProperties"](validator, rule, left, {})
 
     def pattern(validator: Any, expected: str, value: Any, schema: Json) -> Iterator[Exception]:
         if isinstance(value, str) and not _matches(expected, value):
@@ -89,9 +107,16 @@ def _checker(exact: bool) -> Any:
         if validator.is_type(value, "number") and Fraction(str(value)) % Fraction(str(step)):
             yield ValidationError(f"{value} is not a multiple of {step}")
 
-    keywords: Json = {"pattern": pattern, "$ref": ref}
+    keywords: Json = {
+        **stock,
+        "pattern": pattern,
+        "uniqueItems": unique_items,
+        "unevaluatedItems": other_items,
+        "unevaluatedProperties": other_keys,
+    }
     if exact:
         keywords["multipleOf"] = multiple_of
+    keywords = {name: timed(keyword) for name, keyword in keywords.items()}
     return validators.extend(Draft202012Validator, keywords)  # type: ignore[no-untyped-call]
 
 
@@ -105,21 +130,30 @@ def _matches(pattern: str, text: str) -> bool:
     return compile_pattern(pattern).search(text, timeout=_time_left(), concurrent=True) is not None
 
 
-class _Keys(str):
-    """A pattern that lists the keys which another matches, and reads as that one in messages."""
+def _name_matching_keys(node: Json, keys: set[str]) -> None:
+    """Put the keys that a schema's `patternProperties` match in their place.
 
-    pattern: str
+    jsonschema would match them with `re`, which has no time limit.
+    """
+    patterns = node[_KEY_PATTERNS] = node.pop("patternProperties")
+    for pattern, child in patterns.items():
+        matched = [key for key in keys if _matches(pattern, key)]
+        node["properties"] = dict.fromkeys(matched, True) | node.get("properties", {})
+        node["allOf"] = [*node.get("allOf", []), {"properties": dict.fromkeys(matched, child)}]
 
-    def __repr__(self) -> str:
-        return repr(self.pattern)
 
-
-def _matching(pattern: str, keys: set[str], place: int) -> str:
-    found = "|".join(re.escape(key) + r"\Z" for key in keys if _matches(pattern, key))
-    # The comment at its start keeps two patterns apart when they match the same keys.
-    listed = _Keys(f"(?#{place})^(?:{found or '(?!)'})")
-    listed.pattern = pattern
-    return listed
+def _identity(value: Any) -> Hashable:
+    """Return what equal JSON values have in common. 1 equals 1.0, but not true."""
+    if isinstance(value, dict):
+        _time_left()
+        return frozenset((key, _identity(each)) for key, each in value.items())
+    if isinstance(value, list):
+        _time_left()
+        return tuple(map(_identity, value))
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
+    # As text, because numbers can be chosen to have one hash, which makes a set slow.
+    return repr(value)
 
 
 def _explain(error: Any, shown: Mapping[str, str]) -> str:
@@ -138,6 +172,8 @@ def _explain(error: Any, shown: Mapping[str, str]) -> str:
         message = (
             f"exactly one of these forms must fit, not several: {brief(error.validator_value, 300)}"
         )
+    elif error.validator == "additionalProperties" and _KEY_PATTERNS in error.schema:
+        message += f", and names must match one of {list(error.schema[_KEY_PATTERNS])}"
     if len(message) > 600:
         message = f"{message[:200]} … {message[-400:]}"
     place = "".join(f"[{part!r}]" for part in path)

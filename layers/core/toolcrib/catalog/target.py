@@ -4,13 +4,13 @@ import re
 from typing import Annotated, Any, Literal
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, ConfigDict, Discriminator, Field, Tag
 
 from toolcrib.errors import Invalid
 
 # A reference to a secret. The value itself never enters the catalog.
 SecretName = Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]{1,128}$")]
-# In an MCP server's settings, `${secret:NAME}` stands for that secret's value.
+# In a target, `${secret:NAME}` stands for that secret's value.
 SECRET_REFERENCE = re.compile(r"\$\{secret:([A-Za-z0-9_-]{1,128})\}")
 # In an HTTP target's URL, `{name}` stands for an argument.
 PLACEHOLDER = re.compile(r"\{([^{}/]+)\}")
@@ -43,6 +43,15 @@ def check_url(url: str) -> str:
 
 
 Url = Annotated[str, AfterValidator(check_url)]
+
+
+def origin_of(url: str) -> str:
+    """Return a URL's scheme, host and port, spelt one way. A malformed port is a ValueError."""
+    parts = urlsplit(url)
+    default_port = {"http": 80, "https": 443}.get(parts.scheme)
+    port = "" if parts.port in (None, default_port) else f":{parts.port}"
+    host = f"[{parts.hostname}]" if ":" in str(parts.hostname) else parts.hostname
+    return f"{parts.scheme}://{host}{port}"
 
 
 def check_headers(target: object) -> None:
@@ -192,7 +201,53 @@ class SigV4Auth(_Spec):
     service: str = Field("execute-api", pattern=r"^[a-z0-9-]+$")
 
 
-Auth = Annotated[
+Credential = Annotated[
     BearerAuth | HeaderAuth | QueryAuth | BasicAuth | OAuth2Auth | SigV4Auth,
     Field(discriminator="type"),
 ]
+
+
+def _place_of(credential: Credential) -> str:
+    """Name the part of a request that a credential fills."""
+    if isinstance(credential, QueryAuth):
+        return f"the query parameter {credential.name}"
+    if not isinstance(credential, HeaderAuth):
+        return "the header authorization"
+    if credential.name.lower() == "cookie":
+        return f"the cookie {credential.prefix.partition('=')[0] or credential.secret}"
+    return f"the header {credential.name.lower()}"
+
+
+def _checked_list(auth: Any) -> Any:
+    """A list of one is stored as that one, so that both spellings are the same credentials."""
+    if not isinstance(auth, tuple):
+        return auth
+    places = [_place_of(credential) for credential in auth]
+    if taken := [place for place in places if places.count(place) > 1]:
+        raise ValueError(f"two credentials fill {taken[0]}, so only one would be sent")
+    return auth[0] if len(auth) == 1 else auth
+
+
+# One credential or several. `credentials_in` reads either form.
+Auth = Annotated[
+    Annotated[Credential, Tag("credential")]
+    | Annotated[tuple[Credential, ...], Field(min_length=1, max_length=10), Tag("list")],
+    Discriminator(lambda auth: "list" if isinstance(auth, list | tuple) else "credential"),
+    AfterValidator(_checked_list),
+]
+
+
+def credentials_in(auth: Auth | None) -> tuple[Credential, ...]:
+    if auth is None:
+        return ()
+    return auth if isinstance(auth, tuple) else (auth,)
+
+
+def secret_names(target: BaseModel | None, auth: Auth | None) -> set[str]:
+    """Return the name of every secret that a call reads."""
+    names = set(SECRET_REFERENCE.findall(target.model_dump_json())) if target else set()
+    for credential in credentials_in(auth):
+        names.update(SECRET_REFERENCE.findall(credential.model_dump_json()))
+        if secret := getattr(credential, "secret", None):
+            names.add(secret)
+    return names

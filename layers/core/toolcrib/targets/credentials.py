@@ -6,19 +6,24 @@ import threading
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import assert_never
+from typing import TypeVar, assert_never
 from urllib.parse import quote, quote_plus, unquote_plus
 
 import httpx2
 
 from toolcrib.catalog.target import (
+    SECRET_REFERENCE,
     Auth,
     BasicAuth,
     BearerAuth,
+    Credential,
     HeaderAuth,
+    HttpTarget,
+    McpServer,
     OAuth2Auth,
     QueryAuth,
     SigV4Auth,
+    credentials_in,
 )
 from toolcrib.errors import Invalid, Unavailable
 from toolcrib.ports import Cloud, Secrets
@@ -27,12 +32,15 @@ from toolcrib.targets.redaction import Redactor
 
 # Adds credentials to a request. The flag asks for fresh ones, after a 401.
 Authorize = Callable[[httpx2.Request, bool], None]
+_Remote = TypeVar("_Remote", HttpTarget, McpServer)
 
 TOKEN_TIMEOUT_S = 20
 # `expires_in` is optional (RFC 6749, section 5.1).
 DEFAULT_TOKEN_LIFE_S = 300
 # A token is renewed this long before it ends, so that it does not end on the way.
 TOKEN_MARGIN_S = 60
+# The name under which a role's session token is remembered. No secret can have it.
+AWS_SESSION = "aws session"
 # A request that is sent again still has these headers from its last signature.
 _SIGNATURE_HEADERS = ("authorization", "x-amz-date", "x-amz-security-token", "x-amz-content-sha256")
 
@@ -63,14 +71,20 @@ class Credentials:
         self._tokens: dict[OAuth2Auth, _Token] = {}
 
     def secret(self, name: str, fresh: bool = False) -> str:
-        return self._redactor.remember(self._secrets.get(name, fresh=fresh))
+        return self._redactor.remember(self._secrets.get(name, fresh=fresh), name)
 
     def authorize(self, auth: Auth, request: httpx2.Request, fresh: bool) -> None:
+        # A signature covers the rest of the request, so it is made last.
+        for each in sorted(credentials_in(auth), key=lambda each: isinstance(each, SigV4Auth)):
+            self._add(each, request, fresh)
+
+    def _add(self, auth: Credential, request: httpx2.Request, fresh: bool) -> None:
         match auth:
             case BearerAuth():
                 _set(request, "Authorization", f"Bearer {self.secret(auth.secret, fresh)}")
             case HeaderAuth():
-                _set(request, auth.name, auth.prefix + self.secret(auth.secret, fresh))
+                prefix = fill(auth.prefix, self.secret)
+                _set(request, auth.name, prefix + self.secret(auth.secret, fresh))
             case QueryAuth():
                 # Not `copy_set_param`, which would encode the other parameters anew.
                 pairs = request.url.query.decode().split("&")
@@ -80,8 +94,9 @@ class Credentials:
             case BasicAuth():
                 pair = self.secret(auth.secret, fresh)
                 if auth.username is not None:
-                    pair = f"{auth.username}:{pair}"
-                _set(request, "Authorization", self._basic(pair if ":" in pair else f"{pair}:"))
+                    pair = f"{fill(auth.username, self.secret)}:{pair}"
+                pair = pair if ":" in pair else f"{pair}:"
+                _set(request, "Authorization", self._basic(pair, auth.secret))
             case OAuth2Auth():
                 _set(request, "Authorization", f"Bearer {self._token(auth, request, fresh)}")
             case SigV4Auth():
@@ -89,8 +104,8 @@ class Credentials:
             case _:
                 assert_never(auth)
 
-    def _basic(self, pair: str) -> str:
-        return f"Basic {self._redactor.remember(base64.b64encode(pair.encode()).decode())}"
+    def _basic(self, pair: str, name: str) -> str:
+        return f"Basic {self._redactor.remember(base64.b64encode(pair.encode()).decode(), name)}"
 
     def _sign(self, auth: SigV4Auth, request: httpx2.Request) -> None:
         signed = self._cloud.sign(
@@ -103,7 +118,7 @@ class Credentials:
             region=auth.region,
         )
         request.headers.update(signed)
-        self._redactor.remember(request.headers.get("X-Amz-Security-Token", ""))
+        self._redactor.remember(request.headers.get("X-Amz-Security-Token", ""), AWS_SESSION)
 
     def _token(self, auth: OAuth2Auth, request: httpx2.Request, fresh: bool) -> str:
         token = self._tokens.setdefault(auth, _Token())
@@ -115,17 +130,18 @@ class Credentials:
                 token.renew_at = 0
                 token.value, life_s = self._fetch_token(auth)
                 token.renew_at = self._clock() + max(life_s - TOKEN_MARGIN_S, life_s / 2)
-            return self._redactor.remember(token.value)
+            return self._redactor.remember(token.value, auth.secret)
 
     def _fetch_token(self, auth: OAuth2Auth) -> tuple[str, float]:
         secret = self.secret(auth.secret, fresh=True)
         optional = {"scope": " ".join(auth.scopes), "audience": auth.audience}
         form = {"grant_type": "client_credentials"} | {k: v for k, v in optional.items() if v}
-        basic = self._basic(f"{quote_plus(auth.client_id)}:{quote_plus(secret)}")
+        client_id = fill(auth.client_id, self.secret)
+        basic = self._basic(f"{quote_plus(client_id)}:{quote_plus(secret)}", auth.secret)
         reply = self._post(auth, form, {"Authorization": basic})
         # RFC 6749 has every server take Basic, but many read only the body.
         if reply.response.status_code in (400, 401, 403, 422):
-            reply = self._post(auth, {**form, "client_id": auth.client_id, "client_secret": secret})
+            reply = self._post(auth, {**form, "client_id": client_id, "client_secret": secret})
         try:
             answer = dict(json.loads(reply.body))
             life_s = float(answer.get("expires_in") or DEFAULT_TOKEN_LIFE_S)
@@ -145,7 +161,8 @@ class Credentials:
         self, auth: OAuth2Auth, form: dict[str, str], headers: dict[str, str] | None = None
     ) -> Download:
         headers = {"Accept": "application/json", **(headers or {})}
-        request = self._client().build_request("POST", auth.token_url, data=form, headers=headers)
+        url = fill(auth.token_url, self.secret, _in_url)
+        request = self._client().build_request("POST", url, data=form, headers=headers)
         try:
             return download(self._client(), request, time.monotonic() + TOKEN_TIMEOUT_S)
         except httpx2.HTTPError as exc:
@@ -154,9 +171,32 @@ class Credentials:
             ) from None
 
 
-def _set(request: httpx2.Request, name: str, value: str) -> None:
+def fill(text: str, secret: Callable[[str], str], escape: Callable[[str], str] = str) -> str:
+    """Replace each `${secret:NAME}` by its value."""
+    return SECRET_REFERENCE.sub(lambda found: escape(secret(found[1])), text)
+
+
+def filled(target: _Remote, secret: Callable[[str], str]) -> _Remote:
+    """Return the target with the secrets in its URL and its headers filled in."""
+    headers = {name: fill(value, secret) for name, value in target.headers.items()}
+    for name, value in headers.items():
+        _check_header(name, value)
+    return target.model_copy(update={"url": fill(target.url, secret, _in_url), "headers": headers})
+
+
+def _in_url(secret: str) -> str:
+    # A secret may be percent-encoded already, so `%` stays. Delimiters such as `/`, `?` and `&` are
+    # escaped, so that it cannot change the URL's structure.
+    return quote(secret, safe="%=+:,!$*")
+
+
+def _check_header(name: str, value: str) -> None:
     if not (value.isascii() and value.isprintable()):
         raise Invalid(f"The secret for the {name} header holds characters that a header cannot.")
+
+
+def _set(request: httpx2.Request, name: str, value: str) -> None:
+    _check_header(name, value)
     # Where arguments have set cookies too, the credential's comes first and so wins.
     if name.lower() == "cookie":
         own = value.partition("=")[0]

@@ -38,12 +38,19 @@ def download(client: httpx2.Client, request: httpx2.Request, deadline: float) ->
     timeout = httpx2.Timeout(_left_s(httpx2.ConnectTimeout))
     request.extensions = {"timeout": timeout.as_dict(), "trace": _bind_to_deadline}
     with closing(client.send(request, stream=True)) as response:
+        accept_coding(response)
         body = bytearray()
         for chunk in response.iter_bytes():
             body += chunk
             if len(body) > MAX_DOWNLOAD_BYTES:
                 return Download(response, bytes(body[:MAX_DOWNLOAD_BYTES]), cut=True)
         return Download(response, bytes(body), cut=False)
+
+
+def accept_coding(response: httpx2.Response) -> None:
+    """Let httpx2 unpack `x-gzip`, which is gzip's older name (RFC 9110, section 8.4.1.3)."""
+    if coding := response.headers.get("Content-Encoding"):
+        response.headers["Content-Encoding"] = coding.lower().replace("x-gzip", "gzip")
 
 
 def _bind_to_deadline(event: str, info: dict[str, Any]) -> None:

@@ -6,59 +6,94 @@ import logging
 import re
 import threading
 import weakref
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Container, Iterator
+from typing import Any, NamedTuple
 
 from toolcrib.catalog.tool import Json
 from toolcrib.targets.result import ToolResult
 
 REDACTED = "[redacted]"
-# A shorter secret protects nothing, and would match all over ordinary text.
-MIN_SECRET_CHARS = 4
+# A shorter secret occurs by chance inside words, numbers and base64, so it counts only as a whole
+# word of a text.
+DISTINCT_CHARS = 8
+# A secret this long does not occur by chance at all, so it is removed from any tool's result.
+UNMISTAKABLE_CHARS = 20
 # New access tokens keep coming, so the oldest secrets are forgotten. Each use records one again.
 MAX_REMEMBERED = 512
 # These log each URL, and at DEBUG each reply's headers.
 _LOGGERS = ("httpx2", "httpcore2.http11", "httpcore2.http2", "httpcore2.connection")
+# A word also starts after an escape that ends in a letter or digit, such as `%3A` or `\n`.
+_WORD_START = r"(?:(?<![A-Za-z0-9])|(?<=%\w\w)|(?<=%25\w\w)|(?<=\\[nrt])|(?<=\\u\w{4}))"
+_WORD_END = r"(?![A-Za-z0-9])"
+
+
+class _Pattern(NamedTuple):
+    regex: re.Pattern[str]
+    # The length of the secret, or of the part of it, that this matches.
+    chars: int
 
 
 class Redactor:
-    """Remembers each secret that is handed out, and removes it from text. Thread-safe."""
+    """Remembers each secret that is handed out, and removes it from logs. Thread-safe."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._patterns: dict[str, list[re.Pattern[str]]] = {}
+        self._patterns: dict[tuple[str, str], list[_Pattern]] = {}
         self._log_filter = _LogFilter(self)
         for logger in map(logging.getLogger, _LOGGERS):
             logger.addFilter(self._log_filter)
             weakref.finalize(self, logger.removeFilter, self._log_filter)
 
-    def remember(self, secret: str) -> str:
-        """Record a secret and return it."""
+    def remember(self, secret: str, name: str = "") -> str:
+        """Record a value and return it. `name` is the secret that it is, or was made from."""
         with self._lock:
-            self._patterns[secret] = self._patterns.pop(secret, []) or _patterns(secret)
+            key = name, secret
+            self._patterns[key] = self._patterns.pop(key, []) or _patterns(secret)
             if len(self._patterns) > MAX_REMEMBERED:
                 del self._patterns[next(iter(self._patterns))]
         return secret
 
     def text(self, text: str) -> str:
+        """Remove every secret, whichever tool has used it."""
         with self._lock:
             patterns = {pattern for each in self._patterns.values() for pattern in each}
-        # All are found before any is replaced, since one secret may overlap another.
-        spans = sorted(match.span() for pattern in patterns for match in pattern.finditer(text))
-        kept, at = [], 0
-        for start, end in spans:
-            if start >= at:
-                kept += [text[at:start], REDACTED]
-            at = max(at, end)
-        return "".join(kept) + text[at:]
+        return _without(patterns, text)
 
-    def value(self, value: Any) -> Any:
-        """Redact every string in a JSON value."""
+    def of(self, names: Container[str]) -> "Redaction":
+        """Return the redaction for a call that has read the secrets with these names."""
+        with self._lock:
+            return Redaction(
+                {
+                    pattern
+                    for (name, _), patterns in self._patterns.items()
+                    for pattern in patterns
+                    if name in names or pattern.chars >= UNMISTAKABLE_CHARS
+                }
+            )
+
+
+class Redaction:
+    """Removes one call's secrets. Another tool's password, such as `admin`, is ordinary text."""
+
+    def __init__(self, patterns: set[_Pattern]) -> None:
+        self._patterns = patterns
+        self._distinct = {pattern for pattern in patterns if pattern.chars >= DISTINCT_CHARS}
+
+    def text(self, text: str) -> str:
+        return _without(self._patterns, text)
+
+    def value(self, value: Any, is_prose: bool = False) -> Any:
+        """Redact a JSON value. A short secret goes only from its prose, lest a name is broken."""
         if isinstance(value, dict):
-            return {self.value(key): self.value(each) for key, each in value.items()}
+            return {
+                self.value(key): self.value(each, key in ("description", "instructions"))
+                for key, each in value.items()
+            }
         if isinstance(value, list):
             return [self.value(each) for each in value]
-        return self.text(value) if isinstance(value, str) else value
+        if isinstance(value, str):
+            return _without(self._patterns if is_prose else self._distinct, value)
+        return value
 
     def result(self, result: ToolResult) -> ToolResult:
         content = result.content
@@ -74,6 +109,17 @@ class Redactor:
         return {"type": "text", "text": f"[The {block['type']} held a secret and was left out.]"}
 
 
+def _without(patterns: set[_Pattern], text: str) -> str:
+    # All are found before any is replaced, since one secret may overlap another.
+    spans = sorted(match.span() for each in patterns for match in each.regex.finditer(text))
+    kept, at = [], 0
+    for start, end in spans:
+        if start >= at:
+            kept += [text[at:start], REDACTED]
+        at = max(at, end)
+    return "".join(kept) + text[at:]
+
+
 class _LogFilter(logging.Filter):
     def __init__(self, redactor: Redactor) -> None:
         self._redactor = weakref.ref(redactor)
@@ -84,14 +130,18 @@ class _LogFilter(logging.Filter):
         return True
 
 
-def _patterns(secret: str) -> list[re.Pattern[str]]:
+def _patterns(secret: str) -> list[_Pattern]:
     # "Bearer abc" or "user:abc" may come back without its first part, and a key file by lines.
     parts = {secret, re.sub(r"^(?:[A-Za-z]+ |[^:]*:)(?=.{8})", "", secret)}
     # Some APIs take the key as the user, with a fixed word for the password.
     parts |= set(re.findall(r"^[\w-]{20,}(?=:)", secret))
     parts |= {line for line in map(str.strip, secret.splitlines()) if len(line) >= 16}
-    forms = {form for part in parts if len(part) >= MIN_SECRET_CHARS for form in _forms(part)}
-    return [re.compile("".join(map(_spellings, form))) for form in forms]
+    return [_Pattern(_regex(form), len(part)) for part in parts if part for form in _forms(part)]
+
+
+def _regex(form: str) -> re.Pattern[str]:
+    spelt = "".join(map(_spellings, form))
+    return re.compile(spelt if len(form) >= DISTINCT_CHARS else _WORD_START + spelt + _WORD_END)
 
 
 def _forms(text: str) -> Iterator[str]:

@@ -10,6 +10,7 @@ from functools import partial
 from typing import TYPE_CHECKING, assert_never
 
 import httpx2
+from pydantic import BaseModel
 
 from toolcrib.background import in_background
 from toolcrib.catalog.target import (
@@ -20,16 +21,17 @@ from toolcrib.catalog.target import (
     McpTarget,
     StdioServer,
     StdioTarget,
+    secret_names,
 )
 from toolcrib.catalog.tool import Json, Tool
 from toolcrib.errors import Invalid, ToolcribError
 from toolcrib.ports import Cloud, Secrets
 from toolcrib.targets import function
-from toolcrib.targets.credentials import Credentials
+from toolcrib.targets.credentials import AWS_SESSION, Credentials, filled
 from toolcrib.targets.download import new_client
 from toolcrib.targets.http.call import send
 from toolcrib.targets.http.request import build_request
-from toolcrib.targets.redaction import Redactor
+from toolcrib.targets.redaction import Redaction, Redactor
 from toolcrib.targets.result import CallContext, ToolResult, doubt, left_s, timed_out
 
 if TYPE_CHECKING:
@@ -61,16 +63,18 @@ class Targets:
         # runs in another thread, which we can stop waiting for.
         attempt = in_background(partial(self._attempt, tool, arguments, context, deadline))
         try:
-            return self._redactor.result(attempt.result(tool.timeout_seconds + GRACE_S))
+            result = attempt.result(tool.timeout_seconds + GRACE_S)
         except TimeoutError:
             return timed_out(tool)
+        return self._redaction(tool.target, tool.auth).result(result)
 
     def list_mcp_tools(self, server: McpServer | StdioServer, auth: Auth | None) -> list[Json]:
         try:
             tools = self._mcp().list_tools(server, auth)
         except ToolcribError as exc:
-            raise type(exc)(self._redactor.text(str(exc))) from None
-        return [self._redactor.value(tool) for tool in tools]
+            raise type(exc)(self._redaction(server, auth).text(str(exc))) from None
+        redaction = self._redaction(server, auth)
+        return [redaction.value(tool) for tool in tools]
 
     def close(self) -> None:
         with self._lock:
@@ -79,6 +83,10 @@ class Targets:
         for client in clients:
             if client is not None:
                 client.close()
+
+    def _redaction(self, target: BaseModel | None, auth: Auth | None) -> Redaction:
+        """Call it once the secrets have been read, since it knows only those read so far."""
+        return self._redactor.of({AWS_SESSION, *secret_names(target, auth)})
 
     def _attempt(
         self, tool: Tool, arguments: Json, context: CallContext, deadline: float
@@ -97,9 +105,12 @@ class Targets:
     ) -> ToolResult:
         match tool.target:
             case HttpTarget():
-                request = build_request(self._http(), tool, arguments, context)
+                target = filled(tool.target, self._credentials.secret)
+                ready = tool.model_copy(update={"target": target})
+                request = build_request(self._http(), ready, arguments, context)
                 authorize = partial(self._credentials.authorize, tool.auth) if tool.auth else None
-                return send(self._http(), tool, request, authorize, self._redactor, deadline)
+                redaction = partial(self._redaction, tool.target, tool.auth)
+                return send(self._http(), tool, request, authorize, redaction, deadline)
             case McpTarget() | StdioTarget():
                 return self._mcp().call(tool, arguments, context, deadline)
             case LambdaTarget():

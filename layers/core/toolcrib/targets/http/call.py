@@ -1,6 +1,6 @@
 """Calls a tool over HTTP."""
 
-from json import detect_encoding
+from collections.abc import Callable
 
 import httpx2
 
@@ -11,8 +11,9 @@ from toolcrib.targets.credentials import Authorize
 from toolcrib.targets.download import MAX_DOWNLOAD_BYTES, Download, download
 from toolcrib.targets.http.encoding import essence, is_text
 from toolcrib.targets.http.headers import shown_headers
-from toolcrib.targets.redaction import Redactor
+from toolcrib.targets.redaction import Redaction
 from toolcrib.targets.result import ToolResult, doubt, timed_out, turned_away
+from toolcrib.targets.text import text_in
 
 MAX_REDIRECTS = 5
 # A cut download may end in part of a secret, which redaction would miss. So this much of its end
@@ -27,7 +28,7 @@ def send(
     tool: Tool,
     request: httpx2.Request,
     authorize: Authorize | None,
-    redactor: Redactor,
+    redaction: Callable[[], Redaction],
     deadline: float,
 ) -> ToolResult:
     """Send the request. It goes again only where the server says that it did not take it."""
@@ -50,7 +51,7 @@ def send(
         if isinstance(exc, httpx2.TimeoutException):
             return timed_out(tool)
         return ToolResult.error(f"The exchange with {host} broke off ({cause}).{doubt(tool)}")
-    result = _result(tool, reply, redactor, redirected=redirects > 0)
+    result = _result(tool, reply, redaction, redirected=redirects > 0)
     headers = shown_headers(reply.response.headers, tool.result_headers)
     return result.model_copy(update={"headers": headers})
 
@@ -76,13 +77,15 @@ def _redirected(response: httpx2.Response) -> httpx2.Request | None:
     return onward
 
 
-def _result(tool: Tool, reply: Download, redactor: Redactor, redirected: bool) -> ToolResult:
+def _result(
+    tool: Tool, reply: Download, redaction: Callable[[], Redaction], redirected: bool
+) -> ToolResult:
     response = reply.response
     status = f"HTTP {response.status_code} {response.reason_phrase}".rstrip()
     media_type = essence(response.headers.get("Content-Type", ""))
     text = _text(reply, media_type)
     if reply.cut:
-        start = redactor.text(text or "")[:-CUT_MARGIN_CHARS]
+        start = redaction().text(text or "")[:-CUT_MARGIN_CHARS]
         limit = f"{MAX_DOWNLOAD_BYTES // 2**20} MB"
         text = f"[The reply is larger than {limit}, where the download stopped.]\n{start}"
 
@@ -107,8 +110,6 @@ def _result(tool: Tool, reply: Download, redactor: Redactor, redirected: bool) -
 
 def _text(reply: Download, media_type: str) -> str | None:
     """Return the body as text, or None if it is a file."""
-    response = reply.response
     if not is_text(media_type) and (b"\0" in reply.body or reply.body.startswith(b"%PDF-")):
         return None
-    encoding = response.charset_encoding and response.encoding
-    return reply.body.decode(encoding or detect_encoding(reply.body), "replace").lstrip("\ufeff")
+    return text_in(reply.body, reply.response.headers.get("Content-Type", ""))

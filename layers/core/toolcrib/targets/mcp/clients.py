@@ -9,8 +9,7 @@ import time
 from collections import deque
 from collections.abc import AsyncIterator, Callable, Coroutine
 from concurrent.futures import CancelledError
-from contextlib import asynccontextmanager
-from contextvars import ContextVar
+from contextlib import asynccontextmanager, nullcontext
 from functools import partial
 from typing import Any, TypeVar
 
@@ -22,10 +21,19 @@ from mcp.client import session as sdk_session
 from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
 from pydantic import ValidationError
 
-from toolcrib.catalog.target import Auth, McpServer, McpTarget, StdioServer, StdioTarget
+from toolcrib.catalog.target import (
+    Auth,
+    McpServer,
+    McpTarget,
+    StdioServer,
+    StdioTarget,
+    credentials_in,
+)
 from toolcrib.catalog.tool import Json, Tool
 from toolcrib.errors import TooLarge, Unavailable, explain
 from toolcrib.targets.credentials import Authorize
+from toolcrib.targets.mcp.leniency import lenient, taken
+from toolcrib.targets.mcp.processes import new_event_loop
 from toolcrib.targets.mcp.results import to_result
 from toolcrib.targets.mcp.transports import (
     NOT_RUN,
@@ -52,7 +60,7 @@ _Owner = tuple[str, str | None]
 logging.getLogger("mcp.client").setLevel(logging.CRITICAL)
 logging.getLogger("client").addFilter(lambda record: record.pathname != sdk_session.__file__)
 
-# The limit for each server. Past it, the session that has been idle longest ends.
+# The limit for each server.
 MAX_SESSIONS = {"stdio": 16, "mcp": 128}
 # `npx` and `uvx` download a server when it first starts.
 START_TIMEOUT_S = 120
@@ -68,18 +76,20 @@ _REPLACED = (
     types.UNSUPPORTED_PROTOCOL_VERSION,
 )
 
-_listed: ContextVar[list[Json]] = ContextVar("listed")
-
 
 class Session:
     """A connection to one server. All of it runs on one event loop, so it needs no locks."""
 
-    def __init__(self, server: Server, authorize: Authorize | None) -> None:
+    def __init__(
+        self, server: Server, authorize: Authorize | None, slots: asyncio.Semaphore | None
+    ) -> None:
+        """It connects once it has one of the `slots`, and holds that until it has ended."""
         self.server = server
         self.retired = False
         self._authorize = authorize
+        self._slots = slots
         self._client: Client | None = None
-        self._failure = "it did not answer in time"
+        self._failure = "all of its processes were busy with other users"
         self._output: deque[str] = deque(maxlen=10)
         self._settled = asyncio.Event()
         self._scope = anyio.CancelScope()
@@ -87,6 +97,10 @@ class Session:
         self._timeouts = 0
         # The SDK's connection must be opened and closed by one and the same task.
         self.task = asyncio.create_task(self._hold())
+
+    @property
+    def is_idle(self) -> bool:
+        return not self._calls_under_way
 
     def retire(self) -> None:
         """Take no more calls, and end once those under way have."""
@@ -122,18 +136,23 @@ class Session:
 
     async def call_tool(self, name: str, arguments: Json, meta: Any) -> Json:
         assert self._client
-        result = await self._client.call_tool(name, arguments, meta=meta)
-        return result.model_dump(mode="json", by_alias=True, exclude_unset=True)
+        results: list[Json] = []
+        taken.set(("tools/call", results))
+        checked = await self._client.call_tool(name, arguments, meta=meta)
+        return results[-1] if results else checked.model_dump(mode="json", by_alias=True)
 
     async def list_tools(self) -> list[Json]:
         assert self._client
         tools: list[Json] = []
-        _listed.set(tools)
+        pages: list[Json] = []
+        taken.set(("tools/list", pages))
         cursor, cursors, size_bytes = None, set(), 0
         for _ in range(MAX_LIST_PAGES):
-            before = len(tools)
-            cursor = (await self._client.list_tools(cursor=cursor)).next_cursor
-            size_bytes += len(json.dumps([cursor, tools[before:]]))
+            await self._client.list_tools(cursor=cursor)
+            page = pages.pop()
+            tools += page["tools"]
+            cursor = None if page.get("nextCursor") is None else str(page["nextCursor"])
+            size_bytes += len(json.dumps(page))
             if size_bytes > MAX_LIST_BYTES:
                 raise TooLarge(f"The MCP server's list of tools is over {MAX_LIST_BYTES:,} bytes.")
             if cursor is None:
@@ -156,22 +175,27 @@ class Session:
     async def _hold(self) -> None:
         try:
             with self._scope:
-                self._scope.deadline = anyio.current_time() + START_TIMEOUT_S
-                if isinstance(self.server, McpServer):
-                    await self._serve("auto")
-                else:
-                    # Older stdio servers exit or hang on anything that comes before `initialize`.
-                    try:
-                        await self._serve("legacy")
-                    except* MCPError as refusal:
-                        if self._client or isinstance(_first(refusal), ConnectionClosedError):
-                            raise
-                        await self._serve("auto")
+                async with self._slots or nullcontext():
+                    await self._connect()
         except Exception as exc:  # noqa: BLE001 - whoever waits for the connection reports it
             self._failure = _cause_of(_first(exc))
         finally:
             self.retired = True
             self._settled.set()
+
+    async def _connect(self) -> None:
+        self._failure = "it did not answer in time"
+        self._scope.deadline = anyio.current_time() + START_TIMEOUT_S
+        if isinstance(self.server, McpServer):
+            await self._serve("auto")
+            return
+        # Older stdio servers exit or hang on anything that comes before `initialize`.
+        try:
+            await self._serve("legacy")
+        except* MCPError as refusal:
+            if self._client or isinstance(_first(refusal), ConnectionClosedError):
+                raise
+            await self._serve("auto")
 
     async def _serve(self, mode: str) -> None:
         if isinstance(self.server, McpServer):
@@ -183,7 +207,7 @@ class Session:
             mode=mode,
             validate_tool_results=False,
             cache=None,
-            middleware=[_take_listing],
+            middleware=[lenient],
             # Or the SDK sends a call again and again for as long as the server asks.
             input_required_max_rounds=0,
         ) as self._client:
@@ -196,6 +220,35 @@ class Session:
             self.retire()
 
 
+class _Pool:
+    """One server's sessions. Past its limit, the idle one that was used longest ago ends."""
+
+    def __init__(self, server: Server) -> None:
+        self._limit = MAX_SESSIONS[server.type]
+        # A process takes memory, so a new one waits until an old one has gone.
+        self.slots = asyncio.Semaphore(self._limit) if isinstance(server, StdioServer) else None
+        # The least recently used comes first.
+        self._sessions: dict[_Owner, Session] = {}
+
+    def session(self, owner: _Owner, server: Server, start: Callable[[], Session]) -> Session:
+        session = self._sessions.pop(owner, None)
+        if session and session.server != server:
+            session.retire()  # A secret has been rotated.
+        if session is None or session.retired:
+            session = start()
+        self.trim(room=1)
+        self._sessions[owner] = session
+        return session
+
+    def trim(self, room: int = 0) -> None:
+        live = {owner: each for owner, each in self._sessions.items() if not each.retired}
+        idle = [owner for owner, each in live.items() if each.is_idle]
+        excess = max(len(live) + room - self._limit, 0)
+        for owner in idle[:excess]:
+            live.pop(owner).retire()
+        self._sessions = live
+
+
 class McpClients:
     """Thread-safe. The sessions live on an event loop of their own. Failures are ToolcribErrors."""
 
@@ -206,12 +259,11 @@ class McpClients:
     ) -> None:
         self._secret = secret
         self._authorize = authorize
-        # Each server's sessions by their owner, with the least recently used first.
-        self._current: dict[str, dict[_Owner, Session]] = {}
+        self._pools: dict[str, _Pool] = {}
         self._open: set[Session] = set()
         self._closed = False
         self._closing = threading.Lock()
-        self._loop = asyncio.new_event_loop()
+        self._loop = new_event_loop()
         self._thread = threading.Thread(target=self._loop.run_forever, name="mcp", daemon=True)
         self._thread.start()
         atexit.register(self.close)
@@ -224,14 +276,19 @@ class McpClients:
         assert isinstance(target, McpTarget | StdioTarget)
         kind = McpServer if isinstance(target, McpTarget) else StdioServer
         server = kind.model_validate(target.model_dump(exclude={"tool"}))
-        key = server.model_dump_json() + (tool.auth.model_dump_json() if tool.auth else "")
+        key = "".join(part.model_dump_json() for part in (server, *credentials_in(tool.auth)))
         server = with_secrets(server, self._secret)
         meta = {f"toolcrib/{name}": value for name, value in context.fields().items()}
 
         async def attempt() -> Json:
-            session = self._session(key, (context.caller, context.user), server, tool.auth)
-            async with session.in_use(deadline, show_output=False):
-                return await session.call_tool(target.tool, arguments, meta)
+            pool = self._pools.setdefault(key, _Pool(server))
+            start = partial(self._start, server, tool.auth, pool.slots)
+            session = pool.session((context.caller, context.user), server, start)
+            try:
+                async with session.in_use(deadline, show_output=False):
+                    return await session.call_tool(target.tool, arguments, meta)
+            finally:
+                pool.trim()
 
         async def call() -> Json:
             try:
@@ -262,7 +319,7 @@ class McpClients:
 
         async def listing() -> list[Json]:
             # In a session of its own, since calls can change what a server lists in theirs.
-            session = self._start(server, auth)
+            session = self._start(server, auth, None)
             try:
                 async with session.in_use(deadline, show_output=True):
                     return await session.list_tools()
@@ -301,20 +358,8 @@ class McpClients:
         except CancelledError:
             raise Unavailable(f"toolcrib is shutting down. {OUTCOME_UNKNOWN}") from None
 
-    def _session(self, key: str, owner: _Owner, server: Server, auth: Auth | None) -> Session:
-        sessions = self._current.setdefault(key, {})
-        session = sessions.pop(owner, None)
-        if session and session.server != server:
-            session.retire()  # A secret has been rotated.
-        if session is None or session.retired:
-            session = self._start(server, auth)
-        sessions[owner] = session
-        if len(sessions) > MAX_SESSIONS[server.type]:
-            sessions.pop(next(iter(sessions))).retire()
-        return session
-
-    def _start(self, server: Server, auth: Auth | None) -> Session:
-        session = Session(server, partial(self._authorize, auth) if auth else None)
+    def _start(self, server: Server, auth: Auth | None, slots: asyncio.Semaphore | None) -> Session:
+        session = Session(server, partial(self._authorize, auth) if auth else None, slots)
         self._open.add(session)
         session.task.add_done_callback(lambda _: self._open.discard(session))
         return session
@@ -327,16 +372,6 @@ class McpClients:
         for call in calls:
             call.cancel()
         await asyncio.gather(*calls, return_exceptions=True)
-
-
-async def _take_listing(message: Any, call_next: Any) -> Json:
-    """Take a page's entries before the SDK checks them: it fails all of them for one bad one."""
-    result: Json = await call_next(message)
-    tools = _listed.get(None)
-    if tools is None or message.method != "tools/list" or not isinstance(result.get("tools"), list):
-        return result
-    tools.extend(result["tools"])
-    return {**result, "tools": []}
 
 
 def _cause_of(error: BaseException) -> str:

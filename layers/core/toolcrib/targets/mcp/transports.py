@@ -10,7 +10,6 @@ from contextlib import asynccontextmanager, suppress
 from contextvars import ContextVar
 from functools import cache
 from typing import Any
-from urllib.parse import quote
 
 import anyio
 import httpx2
@@ -18,10 +17,10 @@ import mcp_types as types
 from mcp.client.stdio import StdioServerParameters, stdio_client
 from mcp.client.streamable_http import LAST_EVENT_ID, MCP_SESSION_ID, streamable_http_client
 
-from toolcrib.catalog.target import SECRET_REFERENCE, McpServer, StdioServer
-from toolcrib.errors import Invalid, ToolcribError, Unavailable
-from toolcrib.targets.credentials import Authorize
-from toolcrib.targets.download import POOL
+from toolcrib.catalog.target import McpServer, StdioServer
+from toolcrib.errors import ToolcribError, Unavailable
+from toolcrib.targets.credentials import Authorize, fill, filled
+from toolcrib.targets.download import POOL, accept_coding
 from toolcrib.targets.mcp.results import MAX_REPLY_BYTES
 from toolcrib.targets.result import turned_away
 
@@ -48,21 +47,11 @@ _tls = cache(httpx2.create_ssl_context)
 
 def with_secrets(server: Server, secret: Callable[[str], str]) -> Server:
     """Return the server with each `${secret:NAME}` filled in."""
-
-    def fill(text: str, escape: Callable[[str], str] = str) -> str:
-        return SECRET_REFERENCE.sub(lambda found: escape(secret(found[1])), text)
-
-    if isinstance(server, StdioServer):
-        env = {name: fill(value) for name, value in server.env.items()}
-        return server.model_copy(update={"args": tuple(map(fill, server.args)), "env": env})
-    headers = {name: fill(value) for name, value in server.headers.items()}
-    for name, value in headers.items():
-        if not (value.isascii() and value.isprintable()):
-            raise Invalid(f"The header {name!r} holds a character that a header cannot carry.")
-    # A secret may be percent-encoded already, so `%` stays. Delimiters such as `/`, `?` and `&` are
-    # escaped, so that it cannot change the URL's structure.
-    url = fill(server.url, lambda value: quote(value, safe="%=+:,!$*"))
-    return server.model_copy(update={"url": url, "headers": headers})
+    if isinstance(server, McpServer):
+        return filled(server, secret)
+    args = tuple(fill(value, secret) for value in server.args)
+    env = {name: fill(value, secret) for name, value in server.env.items()}
+    return server.model_copy(update={"args": args, "env": env})
 
 
 @asynccontextmanager
@@ -172,7 +161,9 @@ class _Http(httpx2.AsyncClient):
                 self._authorize(request, fresh)
             else:
                 await asyncio.to_thread(self._authorize, request, fresh)
-        return await super().send(request, **options)
+        response = await super().send(request, **options)
+        accept_coding(response)
+        return response
 
 
 async def _read(request: httpx2.Request, response: httpx2.Response) -> httpx2.Response:
