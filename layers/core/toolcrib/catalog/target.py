@@ -4,7 +4,7 @@ import re
 from typing import Annotated, Any, Literal
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Discriminator, Field, Tag
+from pydantic import AfterValidator, BaseModel, ConfigDict, Discriminator, Field, RootModel, Tag
 
 from toolcrib.errors import Invalid
 
@@ -218,29 +218,36 @@ def _place_of(credential: Credential) -> str:
     return f"the header {credential.name.lower()}"
 
 
-def _checked_list(auth: Any) -> Any:
+class CredentialList(RootModel[tuple[Credential, ...]], frozen=True):
+    """Credentials that all go with each request."""
+
+    root: tuple[Credential, ...] = Field(min_length=1, max_length=10)
+
+
+def _checked_list(credentials: CredentialList) -> CredentialList | Credential:
     """A list of one is stored as that one, so that both spellings are the same credentials."""
-    if not isinstance(auth, tuple):
-        return auth
-    places = [_place_of(credential) for credential in auth]
+    places = [_place_of(credential) for credential in credentials.root]
     if taken := [place for place in places if places.count(place) > 1]:
         raise ValueError(f"two credentials fill {taken[0]}, so only one would be sent")
-    return auth[0] if len(auth) == 1 else auth
+    return credentials.root[0] if len(places) == 1 else credentials
+
+
+def _form_of(auth: object) -> str:
+    return "list" if isinstance(auth, list | tuple | CredentialList) else "credential"
 
 
 # One credential or several. `credentials_in` reads either form.
 Auth = Annotated[
     Annotated[Credential, Tag("credential")]
-    | Annotated[tuple[Credential, ...], Field(min_length=1, max_length=10), Tag("list")],
-    Discriminator(lambda auth: "list" if isinstance(auth, list | tuple) else "credential"),
-    AfterValidator(_checked_list),
+    | Annotated[CredentialList, AfterValidator(_checked_list), Tag("list")],
+    Discriminator(_form_of),
 ]
 
 
 def credentials_in(auth: Auth | None) -> tuple[Credential, ...]:
     if auth is None:
         return ()
-    return auth if isinstance(auth, tuple) else (auth,)
+    return auth.root if isinstance(auth, CredentialList) else (auth,)
 
 
 def secret_names(target: BaseModel | None, auth: Auth | None) -> set[str]:

@@ -38,11 +38,19 @@ _SETTINGS = {
         bool | None, typer.Option("--read-only/--no-read-only", help="Take only read-only tools.")
     ],
     "sync_minutes": Annotated[int, _text("N", "Sync every N minutes. 0 ends the schedule.")],
-    "bearer": Annotated[str, _text("SECRET_NAME", "The name of the secret with a bearer token.")],
-    "header_key": Annotated[str, _text("HEADER=SECRET_NAME", "Send a secret in this header.")],
-    "query_key": Annotated[str, _text("PARAMETER=SECRET_NAME", "Send a secret in the query.")],
-    "basic": Annotated[str, _text("USER=SECRET_NAME", "A user, and the secret with the password.")],
-    "auth": Annotated[str, _text("JSON", "Any `auth`, such as OAuth 2 or SigV4, or null.")],
+    "bearer": Annotated[
+        list[str], _text("SECRET_NAME", "The name of the secret with a bearer token.")
+    ],
+    "header_key": Annotated[
+        list[str], _text("HEADER=SECRET_NAME", "Send a secret in this header.")
+    ],
+    "query_key": Annotated[
+        list[str], _text("PARAMETER=SECRET_NAME", "Send a secret in the query.")
+    ],
+    "basic": Annotated[
+        list[str], _text("USER=SECRET_NAME", "A user, and the secret with the password.")
+    ],
+    "auth": Annotated[list[str], _text("JSON", "Any `auth`, such as OAuth 2 or SigV4, or null.")],
 }
 
 
@@ -76,21 +84,26 @@ def settings_in(options: dict[str, Any]) -> dict[str, Any]:
 
 
 def _auth_in(options: dict[str, Any]) -> dict[str, Any]:
+    """Every credential that the options give is sent, and together they replace the stored ones."""
+    from toolcrib.errors import Invalid
+
+    keys = ("bearer", "header_key", "query_key", "basic")
+    credentials = [_credential(key, value) for key in keys for value in options[key] or ()]
+    for text in options["auth"] or ():
+        try:
+            given = json.loads(text)
+        except ValueError as exc:
+            raise Invalid(f"--auth takes JSON: {exc}.") from None
+        credentials += given if isinstance(given, list) else [given]
+    if not credentials:
+        return {"auth": None} if options["auth"] else {}
+    return {"auth": credentials[0] if len(credentials) == 1 else credentials}
+
+
+def _credential(key: str, value: str) -> dict[str, str]:
     from toolcrib.errors import Invalid
     from toolcrib.formats.mcp_tokens import holds_a_token
 
-    keys = ("bearer", "header_key", "query_key", "basic", "auth")
-    given = [(key, options[key]) for key in keys if options[key] is not None]
-    if not given:
-        return {}
-    if len(given) > 1:
-        raise Invalid("Give one of --bearer, --header-key, --query-key, --basic and --auth.")
-    [(key, value)] = given
-    if key == "auth":
-        try:
-            return {"auth": json.loads(value)}
-        except ValueError as exc:
-            raise Invalid(f"--auth takes JSON: {exc}.") from None
     label, _, secret = value.rpartition("=")
     secret = secret.removeprefix("TOOLCRIB_SECRET_")
     if not re.fullmatch(r"[\w-]+", secret) or (holds_a_token(secret) and not secret.isupper()):
@@ -100,4 +113,4 @@ def _auth_in(options: dict[str, Any]) -> dict[str, Any]:
     if key in ("header_key", "query_key") and not label:
         raise Invalid(f"--{key.replace('_', '-')} takes NAME=SECRET_NAME.")
     named = {"username" if key == "basic" else "name": label} if label else {}
-    return {"auth": {"type": key.removesuffix("_key"), "secret": secret, **named}}
+    return {"type": key.removesuffix("_key"), "secret": secret, **named}

@@ -1,6 +1,7 @@
 """Calling one tool, with no model."""
 
 import secrets
+import time
 
 from pydantic import BaseModel, ConfigDict
 
@@ -40,21 +41,23 @@ def call_tool(
     tool = gate.find(app.catalog, name, caller)
     if tool.target is None:
         return CallReply(content=f"{name} has no target: its caller runs it.", is_error=True)
+    wait_s = MAX_WAIT_S
     if tool.read_only and tool.timeout_seconds <= _QUICK_S:
         # A quick read that needs nobody's approval is safe to repeat, so it needs no journal.
         match gate.decide(tool, body.input):
             case gate.Allow(arguments=arguments):
                 app.budgets.count_start(caller)
-                return _read(
-                    app, tool, arguments, CallContext(secrets.token_hex(16), body.user, caller.name)
-                )
+                context = CallContext(secrets.token_hex(16), body.user, caller.name)
+                if reply := _read(app, tool, arguments, context):
+                    return reply
+                wait_s = 0  # The request's time is used up, so a worker makes the call again.
             case gate.Refuse(reason):
                 app.budgets.count_start(caller)
                 return CallReply(content=reason, is_error=True)
     check_value(body.input, "The input", MAX_BODY_BYTES)  # It is journaled before it is judged.
     request = RunRequest(message=name, user=body.user, idempotency_key=idempotency_key or None)
     call = {"type": "tool_use", "id": "call", "name": name, "input": body.input}
-    return reply_of(settle(app, caller, app.runs.start(caller, request, call), MAX_WAIT_S))
+    return reply_of(settle(app, caller, app.runs.start(caller, request, call), wait_s))
 
 
 def reply_of(run: Run) -> CallReply:
@@ -73,6 +76,14 @@ def reply_of(run: Run) -> CallReply:
     return CallReply(content=why, is_error=True, run_id=run.id)
 
 
-def _read(app: App, tool: Tool, arguments: Json, context: CallContext) -> CallReply:
-    tool = tool.model_copy(update={"timeout_seconds": min(tool.timeout_seconds, MAX_WAIT_S)})
-    return CallReply(**dict(for_caller(app.targets.call(tool, arguments, context))))
+def _read(app: App, tool: Tool, arguments: Json, context: CallContext) -> CallReply | None:
+    """Make the call, or return None if it needs more time than the request has."""
+    # Only a deployed request has a time limit, which is the gateway's.
+    is_cut = app.works_inline and tool.timeout_seconds > MAX_WAIT_S
+    if is_cut:
+        tool = tool.model_copy(update={"timeout_seconds": MAX_WAIT_S})
+    deadline = time.monotonic() + tool.timeout_seconds
+    result = app.targets.call(tool, arguments, context)
+    if is_cut and result.is_error and time.monotonic() >= deadline:
+        return None
+    return CallReply(**dict(for_caller(result)))

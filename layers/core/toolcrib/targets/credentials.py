@@ -39,8 +39,6 @@ TOKEN_TIMEOUT_S = 20
 DEFAULT_TOKEN_LIFE_S = 300
 # A token is renewed this long before it ends, so that it does not end on the way.
 TOKEN_MARGIN_S = 60
-# The name under which a role's session token is remembered. No secret can have it.
-AWS_SESSION = "aws session"
 # A request that is sent again still has these headers from its last signature.
 _SIGNATURE_HEADERS = ("authorization", "x-amz-date", "x-amz-security-token", "x-amz-content-sha256")
 
@@ -118,7 +116,7 @@ class Credentials:
             region=auth.region,
         )
         request.headers.update(signed)
-        self._redactor.remember(request.headers.get("X-Amz-Security-Token", ""), AWS_SESSION)
+        self._redactor.remember(request.headers.get("X-Amz-Security-Token", ""))
 
     def _token(self, auth: OAuth2Auth, request: httpx2.Request, fresh: bool) -> str:
         token = self._tokens.setdefault(auth, _Token())

@@ -45,7 +45,11 @@ class Redactor:
             weakref.finalize(self, logger.removeFilter, self._log_filter)
 
     def remember(self, secret: str, name: str = "") -> str:
-        """Record a value and return it. `name` is the secret that it is, or was made from."""
+        """Record a value and return it.
+
+        `name` is the secret that it is, or was made from, and so says which calls it belongs to.
+        A value without a name is taken out of every tool's results.
+        """
         with self._lock:
             key = name, secret
             self._patterns[key] = self._patterns.pop(key, []) or _patterns(secret)
@@ -67,7 +71,7 @@ class Redactor:
                     pattern
                     for (name, _), patterns in self._patterns.items()
                     for pattern in patterns
-                    if name in names or pattern.chars >= UNMISTAKABLE_CHARS
+                    if not name or name in names or pattern.chars >= UNMISTAKABLE_CHARS
                 }
             )
 

@@ -27,7 +27,7 @@ from toolcrib.catalog.tool import Json, Tool
 from toolcrib.errors import Invalid, ToolcribError
 from toolcrib.ports import Cloud, Secrets
 from toolcrib.targets import function
-from toolcrib.targets.credentials import AWS_SESSION, Credentials, filled
+from toolcrib.targets.credentials import Credentials, filled
 from toolcrib.targets.download import new_client
 from toolcrib.targets.http.call import send
 from toolcrib.targets.http.request import build_request
@@ -86,7 +86,7 @@ class Targets:
 
     def _redaction(self, target: BaseModel | None, auth: Auth | None) -> Redaction:
         """Call it once the secrets have been read, since it knows only those read so far."""
-        return self._redactor.of({AWS_SESSION, *secret_names(target, auth)})
+        return self._redactor.of(secret_names(target, auth))
 
     def _attempt(
         self, tool: Tool, arguments: Json, context: CallContext, deadline: float

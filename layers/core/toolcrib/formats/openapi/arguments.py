@@ -8,7 +8,14 @@ from itertools import chain
 from typing import Any, get_args
 from urllib.parse import parse_qsl
 
-from toolcrib.catalog.target import PLACEHOLDER, Auth, FormStyle, HeaderAuth, QueryAuth
+from toolcrib.catalog.target import (
+    PLACEHOLDER,
+    Auth,
+    FormStyle,
+    HeaderAuth,
+    QueryAuth,
+    credentials_in,
+)
 from toolcrib.catalog.tool import Json
 from toolcrib.errors import Invalid
 from toolcrib.formats.openapi.document import Document, mapping, plain, security_schemes
@@ -151,8 +158,9 @@ def _filled_elsewhere(
 ) -> set[tuple[str, str]]:
     """Return the places and lower-case names that toolcrib or a credential fills, not Claude."""
     filled = {("header", name) for name in (*RESERVED_HEADERS, "accept")}
-    if isinstance(auth, HeaderAuth | QueryAuth):
-        filled.add((auth.type, auth.name.lower()))
+    for credential in credentials_in(auth):
+        if isinstance(credential, HeaderAuth | QueryAuth):
+            filled.add((credential.type, credential.name.lower()))
     schemes = security_schemes(document.content)
     for node in schemes.values():
         with suppress(*FAULTS):

@@ -27,7 +27,6 @@ from toolcrib.catalog.target import (
     McpTarget,
     StdioServer,
     StdioTarget,
-    credentials_in,
 )
 from toolcrib.catalog.tool import Json, Tool
 from toolcrib.errors import TooLarge, Unavailable, explain
@@ -276,7 +275,7 @@ class McpClients:
         assert isinstance(target, McpTarget | StdioTarget)
         kind = McpServer if isinstance(target, McpTarget) else StdioServer
         server = kind.model_validate(target.model_dump(exclude={"tool"}))
-        key = "".join(part.model_dump_json() for part in (server, *credentials_in(tool.auth)))
+        key = server.model_dump_json() + (tool.auth.model_dump_json() if tool.auth else "")
         server = with_secrets(server, self._secret)
         meta = {f"toolcrib/{name}": value for name, value in context.fields().items()}
 
