@@ -80,6 +80,14 @@ def test_a_client_lists_searches_and_calls(server, upstream, key, mode):
     assert (result.content[0].text, result.is_error) == ("42", False)
 
 
+def test_a_search_names_runners_up_that_a_second_search_loads(server, upstream, key):
+    agent = key()
+    _, found = talk(server, agent, ("search_tools", {"query": "crm", "limit": 1}))
+    runner_up = next(iter(json.loads(found.content[0].text)["runners_up"]))
+    _, found = talk(server, agent, searching(runner_up))
+    assert [hit["name"] for hit in json.loads(found.content[0].text)["tools"]] == [runner_up]
+
+
 def test_a_search_key_only_searches(server, upstream, key):
     tools, found, result = talk(server, key("search"), searching("total"), calling("crm__about"))
     assert [tool.name for tool in tools] == ["search_tools"]

@@ -214,3 +214,30 @@ def test_anthropics_search_is_refused_over_its_limit(crib):
 
     with pytest.raises(Invalid, match="at most 10,000 tools"):
         crib.start(tool_search=BM25)
+
+
+def test_a_runner_up_is_named_beside_the_result_and_loads_alone_by_its_name(crib, claude, echo):
+    crib.add(*(echo.tool(f"rate_{n}", f"Get exchange rate {n}. It is daily.") for n in range(8)))
+    claude.script(search("exchange rate"), search("rate_7"), say("Done."))
+
+    assert crib.ask().status == "completed"
+
+    result, remark = claude.requests[1].body["messages"][-1]["content"]
+    assert [block["tool_name"] for block in result["content"]] == [f"rate_{n}" for n in range(5)]
+    assert remark["text"].splitlines()[1:] == [
+        f"rate_{n}: Get exchange rate {n}" for n in (5, 6, 7)
+    ]
+    (result,) = claude.requests[2].body["messages"][-1]["content"]
+    assert result["content"] == [{"type": "tool_reference", "tool_name": "rate_7"}]
+
+
+def test_a_definition_that_was_trimmed_does_not_count_as_changed(crib, claude, echo):
+    schema = {"type": "object", "properties": {"a": {"description": "**A**", "x-note": 1}}}
+    crib.add(echo.tool("get_rate", input_schema=schema))
+    claude.script(search("get_rate"), say("Loaded."), say("Still here."))
+
+    crib.ask(thread_id=crib.ask().thread_id)
+
+    _, second, third = claude.requests
+    assert second.body["tools"][-1]["input_schema"]["properties"] == {"a": {"description": "A"}}
+    assert third.body["tools"] == second.body["tools"]

@@ -71,7 +71,7 @@ def test_a_changed_schema_begins_a_segment_that_remembers(crib, claude, echo):
 def test_claude_is_told_of_a_tool_that_no_segment_could_hold(crib, claude, echo):
     crib.deploy(segment_tokens=4000)
     crib.add(echo.tool("get_rate", "Rates. " * 2000), echo.tool("get_rate_today"))
-    claude.script(call("search_tools", {"query": "get_rate"}), say("Done."))
+    claude.script(call("search_tools", {"query": "get rate"}), say("Done."))
 
     assert crib.ask().text == "Done."
     assert claude.requests[-1].references == ["get_rate_today"]

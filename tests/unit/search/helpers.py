@@ -58,7 +58,7 @@ def modules_after(code):
 class SharedEmbedder:
     """The real model, loaded once for all tests, with a record of the tools that it embeds."""
 
-    tag, read = _MODEL.tag, _MODEL.read
+    tag, read, knows = _MODEL.tag, _MODEL.read, _MODEL.knows
 
     def __init__(self):
         self.tools = []

@@ -18,7 +18,7 @@ from toolcrib.catalog.tool import SEARCH_TOOL, Json
 from toolcrib.errors import ToolcribError, Unavailable, explain
 from toolcrib.operations import direct_call
 from toolcrib.operations.runs import get_run
-from toolcrib.operations.search import SearchRequest, search
+from toolcrib.operations.search import SearchRequest, search_for_model
 from toolcrib.runs.models import Run
 from toolcrib.search.limits import Mode
 from toolcrib.targets.result import OUTCOME_UNKNOWN
@@ -34,7 +34,10 @@ _RUN_ID = re.compile(r"run_[0-9a-f]{32}")
 class _Search(BaseModel):
     model_config = ConfigDict(extra="forbid", title=SEARCH_TOOL)
 
-    query: str = Field(description="What you want to do, in a few words, or a tool's name.")
+    query: str = Field(
+        description="What you want to do, in a few words of the catalog's language (usually "
+        "English), or tools' names with commas."
+    )
     mode: Mode = Field("hybrid", description="By meaning and words, by words alone, or by pattern.")
     limit: int = Field(5, ge=1, le=_MAX_HITS)
 
@@ -82,7 +85,8 @@ class Exchange(Response):
             types.Tool(
                 name=SEARCH_TOOL,
                 description=f"Search a catalog of {overview.count:,} tools, and get the name, "
-                "description and input schema of the best matches. Search again in other words if "
+                "description and input schema of the best matches. `runners_up` names the next "
+                "best: search for a name to get its schema. Search again in other words if "
                 "none fits." + (f" The catalog includes: {groups}." if groups else ""),
                 input_schema=_Search.model_json_schema(),
                 annotations=types.ToolAnnotations(read_only_hint=True, open_world_hint=False),
@@ -110,7 +114,7 @@ class Exchange(Response):
         raise MCPError(types.INVALID_PARAMS, cause)
 
     def _search(self, request: _Search) -> types.CallToolResult:
-        reply = search(self._app, self._caller, SearchRequest(**request.model_dump()))
+        reply = search_for_model(self._app, self._caller, SearchRequest(**request.model_dump()))
         return _result(reply.model_dump_json(exclude={"next_cursor"}, exclude_none=True))
 
     def _call(self, request: _Call) -> types.CallToolResult:

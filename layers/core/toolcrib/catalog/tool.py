@@ -4,6 +4,8 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from toolcrib.catalog.lean import lean
+from toolcrib.catalog.prose import without_markup
 from toolcrib.catalog.target import Auth, Target
 
 Json = dict[str, Any]
@@ -74,7 +76,9 @@ class Tool(BaseModel):
         return self.name.removeprefix(f"{self.source}__") if self.source else self.name
 
     def definition(self) -> Json:
-        """Return the tool as the Messages API takes it."""
-        return self.model_dump(
-            include={"name", "description", "input_schema", "input_examples"}, exclude_defaults=True
-        )
+        """Return the tool as the Messages API takes it, less what tells Claude nothing."""
+        definition: Json = {"name": self.name}
+        if description := without_markup(self.description):
+            definition["description"] = description
+        definition["input_schema"] = lean(self.input_schema)
+        return definition | self.model_dump(include={"input_examples"}, exclude_defaults=True)

@@ -50,6 +50,11 @@ class SearchReply(BaseModel):
     )
 
 
+class ReplyForModel(SearchReply):
+    runners_up: dict[str, str] = Field(exclude_if=not_)
+    unknown_names: tuple[str, ...] = Field(exclude_if=not_)
+
+
 class Forgotten(BaseModel):
     callers: int
 
@@ -68,6 +73,24 @@ def search(app: App, caller: Caller, body: SearchRequest) -> SearchReply:
     if cursor is None and found.more and offset + wanted < body.limit:
         cursor = str(offset + wanted)
     return SearchReply(tools=hits, next_cursor=cursor, note=found.note, words_only=found.words_only)
+
+
+def search_for_model(app: App, caller: Caller, body: SearchRequest) -> ReplyForModel:
+    """Answer an MCP client's search with what a run would load, and with the runners-up."""
+    found = app.search.find_for_model(caller, body.query, body.mode, body.limit)
+    lean = [
+        Hit(**{"description": ""} | tool.definition(), score=round(score, 4))
+        for tool, score in found.tools
+    ]
+    hits, _ = page(((hit.name, hit) for hit in lean), len(lean))
+    return ReplyForModel(
+        tools=hits,
+        next_cursor=None,
+        note=found.note,
+        words_only=found.words_only,
+        runners_up=found.runners_up,
+        unknown_names=found.unknown,
+    )
 
 
 @operation("GET", "/v1/index", "admin")

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from toolcrib.access.caller import Caller
 from toolcrib.catalog.arguments import checked_arguments
 from toolcrib.catalog.catalog import Catalog
+from toolcrib.catalog.lean import lean
 from toolcrib.catalog.tool import READ_RESULT_TOOL, SEARCH_TOOL, Json, Tool
 from toolcrib.claude import prompt
 from toolcrib.claude.prompt import ToolSearch
@@ -14,7 +15,7 @@ from toolcrib.runs import entries as e
 from toolcrib.runs.conversation import PREFETCH_ID, Call, Conversation, estimate_tokens, text_of
 from toolcrib.runs.thread import Progress
 from toolcrib.search.index import Overview
-from toolcrib.search.search import Search
+from toolcrib.search.search import Found, Search
 
 # Up to this many tools, loading them all costs less than a model call for a search.
 DIRECT_LOAD_TOOLS = 20
@@ -60,7 +61,7 @@ class Discovery:
     def is_outdated(self, conversation: Conversation) -> bool:
         """Whether Claude sees a schema that has changed since."""
         return any(
-            tool.callable and tool.input_schema != conversation.tools[name]["input_schema"]
+            tool.callable and not _describes(conversation.tools[name]["input_schema"], tool)
             for name, tool in self._catalog.current(conversation.loaded).items()
             if "input_schema" in conversation.tools.get(name, ())
         )
@@ -93,13 +94,15 @@ class Discovery:
         if query.strip() == READ_RESULT_TOOL:
             return _load(call, [prompt.READ_RESULT], conversation, segment_tokens)
         mode = arguments.get("mode", "hybrid")
-        found = self._search.find(caller, query, mode, min(limit, MAX_SEARCH_TOOLS))
+        found = self._search.find_for_model(caller, query, mode, min(limit, MAX_SEARCH_TOOLS))
         if not found.tools:
             note = found.note or "No tool matches. Try other words."
             return e.Result(run=call.run, call_id=call.id, content=note, found=[])
         tools = [tool for tool, _ in found.tools]
         cut = found.more and limit > MAX_SEARCH_TOOLS
-        return _load(call, tools, conversation, segment_tokens, cut)
+        result = _load(call, tools, conversation, segment_tokens, cut)
+        remarks = filter(None, [result.remark, _about_the_rest(found, conversation)])
+        return result.model_copy(update={"remark": "\n".join(remarks) or None})
 
     def offer(self, run: Progress, conversation: Conversation) -> e.Offered:
         """Return the definitions that Anthropic's search does not have yet."""
@@ -124,6 +127,24 @@ class Discovery:
             if not search.by_pattern:
                 for name in set(search.used) - {READ_RESULT_TOOL}:
                     self._search.learn(run.caller, search.query, name)
+
+
+def _describes(sent_schema: Json, tool: Tool) -> bool:
+    # Release 0.1.0 sent the whole schema, which is as good as the lean one.
+    return sent_schema == tool.input_schema or sent_schema == lean(tool.input_schema)
+
+
+def _about_the_rest(found: Found, conversation: Conversation) -> str:
+    """Tell Claude of the runners-up that it does not have yet, and of names that match no tool."""
+    lines = [f"No tool is named {', '.join(found.unknown)}."] if found.unknown else []
+    others = [
+        f"{name}: {title}" if title else name
+        for name, title in found.runners_up.items()
+        if name not in conversation.loaded
+    ]
+    if others:
+        lines += [prompt.RUNNERS_UP, *others]
+    return "\n".join(lines)
 
 
 def _load(

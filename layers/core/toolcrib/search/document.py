@@ -14,6 +14,7 @@ from typing import Any
 import Stemmer
 
 from toolcrib.catalog.catalog import Catalog
+from toolcrib.catalog.prose import title_of
 from toolcrib.catalog.tool import Tool
 
 # BM25F. Each field has a weight and a usual length in terms. Fixed lengths, where BM25 takes the
@@ -64,7 +65,10 @@ log = logging.getLogger(__name__)
 @dataclass(frozen=True)
 class Document:
     name: str
+    # The name that the tool came with.
+    own_name: str
     description: str
+    title: str
     arguments: list[str]
     choices: list[str]
     hints: list[str]
@@ -77,7 +81,9 @@ class Document:
         arguments, choices = _read_schema(tool.input_schema)
         return cls(
             name=tool.name,
+            own_name=tool.own_name,
             description=tool.description,
+            title=title_of(tool.description),
             arguments=arguments,
             choices=choices,
             hints=tool.hints,
@@ -88,6 +94,15 @@ class Document:
     def fields(self) -> list[str]:
         """The texts that a regular expression is tried on."""
         return [self.name, self.description, *self.arguments, *self.hints]
+
+    def names(self) -> set[str]:
+        """The names by which a query may ask for the tool, in lowercase."""
+        short = self.name.partition("__")[2] or self.name
+        return {self.name.lower(), short.lower(), self.own_name.lower()}
+
+    def spellings(self) -> set[str]:
+        """The words to which a slip in a query may be mended."""
+        return set(words(f"{self.name} {self.title}"))
 
     def weights(self) -> dict[str, float]:
         """Each term's part of the BM25F score, before the term's rarity is counted."""

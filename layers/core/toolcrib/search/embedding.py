@@ -77,6 +77,10 @@ class Embedder:
         """Read a query. Return a row for each token, and where each sentence's rows begin."""
         return self._model.get().run(sentences, _QUERY_TOKENS)
 
+    def knows(self, word: str) -> bool:
+        """Whether the word is one of the model's own tokens, and so no slip of the keyboard."""
+        return len(self._model.get().tokens(word)) == 1
+
 
 class _Once(Generic[T]):
     """A value that is slow to make. A failure is remembered for a while too."""
@@ -120,13 +124,17 @@ class _Model:
         self._first, self._last = self._tokenizer.encode("", padding=None).ids
         self.run(["A model that cannot run fails here."], _TOOL_TOKENS)
 
+    def tokens(self, text: str) -> list[int]:
+        ids: list[int] = self._tokenizer.encode(
+            text[:_MAX_CHARS], add_special_tokens=False, padding=None, truncation=None
+        ).ids
+        return ids
+
     def run(self, pieces: Sequence[str], most: int) -> tuple[Floats, list[int]]:
         found, starts = [self._first], []
         for piece in pieces:
             starts.append(len(found))
-            found += self._tokenizer.encode(
-                piece[:_MAX_CHARS], add_special_tokens=False, padding=None, truncation=None
-            ).ids
+            found += self.tokens(piece)
         ids = np.array([[*found[: most - 1], self._last]], np.int64)
         inputs = {
             "input_ids": ids,

@@ -35,8 +35,9 @@ _posting = Struct("<If").pack
 
 # Between a tool's fields. UTF-8 has no such byte.
 _SEPARATOR = b"\xff"
-# A group's rows are kept as a term's are, under this mark and its name. No term has the mark.
-_GROUP = "#"
+# The rows of a group, of a tool's name and of a word as it is spelled are kept as a term's are,
+# each under its mark. No term has these marks.
+_GROUP, _NAME, _SPELLING = "#", "@", "~"
 
 _MAX_SCOPES = 256
 _FIRST_NAMES = 20
@@ -96,6 +97,9 @@ class Index:
         """The row of each tool, by its name."""
         return {name: row for row, name in enumerate(self.names)}
 
+    def description(self, name: str) -> str:
+        return self.columns.texts[self.rows[name]].split(_SEPARATOR, 2)[1].decode()
+
     def caught_up(self, catalog: Catalog) -> "Index":
         """Return the index with the changes that the catalog has had since its revision."""
         changes = catalog.changes(self.revision)
@@ -119,7 +123,11 @@ class Index:
             columns.texts.append(_SEPARATOR.join(text.encode() for text in document.fields()))
             for term, weight in document.weights().items():
                 added[term] += _posting(row, weight)
-            added[_GROUP + document.group] += _posting(row, 0)
+            marked = [_GROUP + document.group]
+            marked += [_NAME + each for each in document.names()]
+            marked += [_SPELLING + word for word in document.spellings()]
+            for key in marked:
+                added[key] += _posting(row, 0)
         postings = self.postings | {t: self.postings.get(t, b"") + new for t, new in added.items()}
         live = np.concatenate([self.live, np.ones(len(columns.names) - len(self.names), bool)])
         live[dead] = False
@@ -195,9 +203,23 @@ class Scope:
         return marked & self.mask
 
     def members(self, group: str) -> list[int]:
-        rows = np.frombuffer(self._postings[_GROUP + group], _POSTING)["row"]
-        members: list[int] = rows[self.mask[rows]].tolist()
-        return members
+        return self._rows(_GROUP + group)
+
+    def called(self, name: str) -> list[int]:
+        """Return the tools of this whole name if there are any, and else those of this own name."""
+        rows, names = self._rows(_NAME + name.lower()), self._columns.names
+        return [row for row in rows if names[row] == name] or rows
+
+    def commonest_word(self, words: Iterable[str]) -> str | None:
+        """Return the one of these words that the most tools have in their names and titles."""
+        known = sorted({word for word in words if _SPELLING + word in self._postings})
+        tools = {word: count for word in known if (count := self.frequency(_SPELLING + word))}
+        return max(tools, key=tools.__getitem__, default=None)
+
+    def _rows(self, key: str) -> list[int]:
+        rows = np.frombuffer(self._postings.get(key, b""), _POSTING)["row"]
+        visible: list[int] = rows[self.mask[rows]].tolist()
+        return visible
 
     @cached_property
     def by_name(self) -> list[int]:

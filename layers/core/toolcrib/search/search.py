@@ -1,26 +1,32 @@
 """Find tools."""
 
 import logging
+import textwrap
 import threading
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from toolcrib.access.caller import Caller
 from toolcrib.catalog.catalog import Catalog
+from toolcrib.catalog.prose import DEPRECATED, title_of
 from toolcrib.catalog.tool import Tool
 from toolcrib.errors import Unavailable
 from toolcrib.ports import Backend
 from toolcrib.search.document import read_tools, terms
 from toolcrib.search.embedding import Embedder, Floats, ModelMissing
-from toolcrib.search.index import Index, LiveIndex, Overview, WordScorer
+from toolcrib.search.index import Index, LiveIndex, Overview, Scope, WordScorer
 from toolcrib.search.learning import Learning
 from toolcrib.search.limits import MAX_QUERY_CHARS, check_search
 from toolcrib.search.ranking import Query, SmallTalk, best, expand, rank
 from toolcrib.search.regex import RegexSearch
 from toolcrib.search.vectors import Vectors
+from toolcrib.search.wording import Named, in_catalog_words, named_tools
 from toolcrib.settings import Settings
+
+# How many tools are named beside those that a search loads, and the room for each one's title.
+RUNNERS_UP, _TITLE_CHARS = 20, 60
 
 PREFETCH_TOOLS = 5
 # The score from which one of those tools is right in over 92% of the benchmark's messages.
@@ -44,6 +50,20 @@ class Found:
     more: bool
     # Whether a hybrid search had to do without the embedding model.
     words_only: bool
+    # The titles of the next best tools, by their names.
+    runners_up: dict[str, str] = field(default_factory=dict)
+    # In a list of names, those that no tool has.
+    unknown: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class _Ranking:
+    index: Index
+    # Names and scores, best first.
+    tools: list[tuple[str, float]]
+    note: str | None = None
+    words_only: bool = False
+    named: Named = field(default_factory=lambda: Named([]))
 
 
 @dataclass(frozen=True)
@@ -85,24 +105,24 @@ class Search:
     ) -> Found:
         """Return the best tools that the caller may use, as the catalog is now."""
         check_search(query, mode, limit)
-        index, end = self._index.current(), offset + limit
+        end = offset + limit
         # One more than the page holds shows whether there are more.
-        scope, depth = index.scope(caller), end + 1
-        if mode == "regex":
-            ranked, note, words_only = self._regex.find(index, scope, query, depth), None, False
-        else:
-            by_meaning = mode == "hybrid" and scope.count > 0
-            score = self._hybrid_or_bm25 if by_meaning else self._bm25
-            scored = score(caller, index, query, depth)
-            # A query that is a tool's name puts that tool first.
-            named = scored.index.rows.get(query.strip())
-            if named is not None and caller.may_use(query.strip()):
-                scored.scores[named] = scored.scores.max() + 1
-            ranked, note, words_only = scored.best(depth), scored.note, scored.words_only
-        if not ranked:
-            why = _NOTHING[mode] if scope.count else _no_tools(caller)
-            note = f"{why} {note}" if note else why
-        return Found(self._read(ranked[offset:end]), note, len(ranked) > end, words_only)
+        ranking = self._rank(caller, query, mode, end + 1)
+        return self._page(ranking, offset, end)
+
+    def find_for_model(self, caller: Caller, query: str, mode: str, limit: int) -> Found:
+        """Return the best tools and name the runners-up. A list of names gets just those tools."""
+        check_search(query, mode, limit)
+        ranking = self._rank(caller, query, mode, limit + RUNNERS_UP)
+        named, end = ranking.named, limit
+        if named.certain:
+            matches = len({row for rows in named.rows for row in rows})
+            end = min(matches, max(limit, len(named.rows)))
+            if end == matches and not named.unknown:
+                return replace(self._page(ranking, 0, end), more=False)
+        others = [name for name, _ in ranking.tools[end : end + RUNNERS_UP]]
+        titles = {name: _short_title(ranking.index.description(name)) for name in others}
+        return replace(self._page(ranking, 0, end), runners_up=titles, unknown=named.unknown)
 
     def overview(self, caller: Caller) -> Overview:
         return self._index.current().scope(caller).overview
@@ -115,7 +135,7 @@ class Search:
         ranked, needed = [], _CONFIDENT
         for text in _likely_requests(message):
             try:
-                query = Query.read(text, self._embedder)
+                query = self._query(text, index.scope(caller))
             except ModelMissing:
                 return []
             scored = self._hybrid(caller, index, query, PREFETCH_TOOLS)
@@ -136,6 +156,31 @@ class Search:
     def forget(self, caller_name: str | None) -> int:
         return self._learning.forget(caller_name)
 
+    def _rank(self, caller: Caller, query: str, mode: str, depth: int) -> _Ranking:
+        index = self._index.current()
+        scope = index.scope(caller)
+        if mode == "regex":
+            ranking = _Ranking(index, self._regex.find(index, scope, query, depth))
+        else:
+            by_meaning = mode == "hybrid" and scope.count > 0
+            score = self._hybrid_or_bm25 if by_meaning else self._bm25
+            scored = score(caller, index, query, depth)
+            named = named_tools(query, scored.index.scope(caller))
+            _put_first(named, scored.scores)
+            tools = scored.best(max(depth, len(named.rows)))
+            ranking = _Ranking(scored.index, tools, scored.note, scored.words_only, named)
+        if ranking.tools:
+            return ranking
+        why = _NOTHING[mode] if scope.count else _no_tools(caller)
+        return replace(ranking, note=f"{why} {ranking.note}" if ranking.note else why)
+
+    def _page(self, ranking: _Ranking, start: int, end: int) -> Found:
+        tools = self._read(ranking.tools[start:end])
+        return Found(tools, ranking.note, len(ranking.tools) > end, ranking.words_only)
+
+    def _query(self, text: str, scope: Scope) -> Query:
+        return Query.read(in_catalog_words(text, scope, self._embedder.knows), self._embedder)
+
     def _read(self, ranked: list[tuple[str, float]]) -> list[tuple[Tool, float]]:
         """Put tools in place of their names, and leave out any that has been deleted meanwhile."""
         tools = read_tools(self._catalog.current, dict(ranked)) if ranked else {}
@@ -148,7 +193,7 @@ class Search:
 
     def _hybrid_or_bm25(self, caller: Caller, index: Index, query: str, depth: int) -> _Scored:
         try:
-            return self._hybrid(caller, index, Query.read(query, self._embedder), depth)
+            return self._hybrid(caller, index, self._query(query, index.scope(caller)), depth)
         except ModelMissing as exc:
             # The cause may name the server's folders.
             cause = f": {exc}" if caller.role == "admin" else ""
@@ -163,15 +208,30 @@ class Search:
         index, scope, note = table.index, table.index.scope(caller), None
         if table.lags:
             self._request_indexing()
-            if (table.pending & scope.mask).any():
-                note = "Some tools are not embedded yet, and are found by their words alone."
         # Not a matrix product, whose threads stall when requests run side by side.
         cosines = np.vecdot(table.matrix, query.vector)
+        if table.lags and (table.pending & scope.mask & (cosines == 0)).any():
+            note = "Some tools are not embedded yet, and are found by their words alone."
         if self._learns:
             self._learning.apply(caller, tag, index, query.vector, cosines)
         cosines *= scope.mask
         words = self._words.scores(index, scope, scope.weigh(expand(query.terms)), depth)
         return _Scored(index, rank(table, scope, query, words, cosines), note, float(cosines.max()))
+
+
+def _put_first(named: Named, scores: Floats) -> None:
+    """Raise the named tools above all others, in the query's order."""
+    if not named.rows:
+        return
+    step = float(scores.max()) + 1
+    own = scores.copy()
+    for place, rows in enumerate(reversed(named.rows), 1):
+        scores[rows] = own[rows] + place * step
+
+
+def _short_title(description: str) -> str:
+    mark = DEPRECATED if description.startswith(DEPRECATED) else ""
+    return textwrap.shorten(mark + title_of(description), _TITLE_CHARS, placeholder="…")
 
 
 def _no_tools(caller: Caller) -> str:

@@ -20,9 +20,11 @@ from toolcrib.ports import ABSENT, Backend, Delete, Put, Store
 from toolcrib.tables import Table
 
 # Raise it when terms, weights, views or a layout change. Everything stored for search is kept under
-# this number, so the indexer then builds it afresh, and no process reads another format's data.
-FORMAT = 2
+# this number, so the indexer then builds it afresh.
+FORMAT = 3
 ROOT = f"index/v{FORMAT}"
+# Release 0.1.0's vectors are of the same model, so they serve until the indexer has made new ones.
+FORMER_ROOT = "index/v2"
 
 # The indexer's jobs, besides embedding: to feed OpenSearch, and to rebuild everything on request.
 SERVER, REBUILD = "server", "rebuild"
@@ -75,8 +77,8 @@ class _Head(BaseModel):
 class Snapshot:
     """The latest snapshot of one kind: a blob, and a row, its head, that points to it."""
 
-    def __init__(self, backend: Backend, kind: str) -> None:
-        self._table, self._key = Table(backend.store, ROOT, _Head), f"snapshot/{kind}"
+    def __init__(self, backend: Backend, kind: str, root: str = ROOT) -> None:
+        self._table, self._key = Table(backend.store, root, _Head), f"snapshot/{kind}"
         self._blobs = backend.blobs
         self._read_head()
 

@@ -13,7 +13,7 @@ from toolcrib.ports import Backend
 from toolcrib.search.document import DIGEST_BYTES
 from toolcrib.search.embedding import Floats, from_bytes, to_bytes, unit
 from toolcrib.search.index import Index, Mask, Scope
-from toolcrib.search.storage import ROOT, Arrays, Cursor, Snapshot
+from toolcrib.search.storage import FORMER_ROOT, ROOT, Arrays, Cursor, Snapshot
 
 # Past this many vectors to fetch, the snapshot is quicker.
 _MANY = 500
@@ -68,11 +68,11 @@ class Vectors:
     def __init__(self, backend: Backend, tag: str, dimensions: int) -> None:
         self._backend, self._store, self._tag = backend, backend.store, tag
         self._updating = threading.Lock()
-        # It has spare rows, and only zero rows are ever written, so tables can share it.
+        # It has spare rows, and only pending rows are ever written, so tables can share it.
         self._buffer: Floats = np.zeros((0, dimensions), np.float32)
         self._table = VectorTable(Index(), self._buffer, np.zeros(0, bool), lags=False)
         # The version of the cursor at the last fetch. Until it moves, there is nothing new.
-        self._fetched_for = ""
+        self._fetched_for: str | None = None
 
     def of(self, index: Index) -> VectorTable:
         """Return the table for the index, or for a later one that another thread has brought."""
@@ -85,7 +85,7 @@ class Vectors:
                 index, pending = table.index, table.pending.copy()
             else:
                 pending = self._carry_over(table, index)
-                self._fetched_for = ""
+                self._fetched_for = None
             # Should the fetch fail, the table still agrees with the buffer.
             self._table = VectorTable(
                 index, self._buffer[: len(pending)], pending.copy(), lags=True
@@ -125,13 +125,9 @@ class Vectors:
 
         cold = not (index.live & ~pending).any()
         many = cold or len(due()) > _MANY
-        if many and (arrays := Snapshot(self._backend, vectors_kind(self._tag)).load()):
-            places = {digest.tobytes(): place for place, digest in enumerate(arrays["digests"])}
-            rows = [r for r in np.flatnonzero(pending).tolist() if columns.digests[r] in places]
-            for start in range(0, len(rows), _BLOCK_ROWS):
-                block = rows[start : start + _BLOCK_ROWS]
-                found = arrays["vectors"][[places[columns.digests[row]] for row in block]]
-                self._buffer[block], pending[block] = from_bytes(found), False
+        kind = vectors_kind(self._tag)
+        if many:
+            pending[self._fill(index, pending, Snapshot(self._backend, kind))] = False
         if wanted := {index.names[row]: row for row in due()}:
             for name, item in self._store.get_many(vectors_partition(self._tag), wanted).items():
                 row = wanted[name]
@@ -141,3 +137,20 @@ class Vectors:
                         self._buffer[row] = from_bytes(np.frombuffer(vector, np.int8))
                     pending[row] = False
         self._fetched_for = cursor.version
+        if cold and pending.any():
+            # These rows stay pending, so that their new vectors replace the former ones.
+            self._fill(index, pending, Snapshot(self._backend, kind, FORMER_ROOT))
+
+    def _fill(self, index: Index, pending: Mask, snapshot: Snapshot) -> list[int]:
+        """Give pending rows the vectors that a snapshot has for their text. Return those rows."""
+        arrays = snapshot.load()
+        if not arrays:
+            return []
+        digests = index.columns.digests
+        places = {digest.tobytes(): place for place, digest in enumerate(arrays["digests"])}
+        rows = [row for row in np.flatnonzero(pending).tolist() if digests[row] in places]
+        for start in range(0, len(rows), _BLOCK_ROWS):
+            block = rows[start : start + _BLOCK_ROWS]
+            found = arrays["vectors"][[places[digests[row]] for row in block]]
+            self._buffer[block] = from_bytes(found)
+        return rows
