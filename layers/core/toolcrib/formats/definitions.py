@@ -8,6 +8,7 @@ from toolcrib.catalog.policy import doubts_hint
 from toolcrib.catalog.tool import Json
 from toolcrib.catalog.values import brief
 from toolcrib.errors import Invalid
+from toolcrib.formats.shape import MAX_SHAPE_CHARS, mcp_shape
 
 # Where other formats keep their lists: Messages and OpenAI requests, MCP's results, JSON-RPC.
 _LISTS = ("tools", "functions", "functionDeclarations", "function_declarations", "result")
@@ -63,8 +64,13 @@ def _is_ours(key: str, value: Any) -> bool:
     """Whether a field of a definition in another format is meant for toolcrib."""
     if key == "description":
         return bool(value)  # An empty one must not replace the title that stands in for it.
+    if key == "returns":
+        # Other formats have this field too, mostly with a schema in it.
+        return isinstance(value, str) and len(value) <= MAX_SHAPE_CHARS
+    if key in FIELDS or key == "tags":
+        return True
     # Other formats grow fields of their own. Only a near miss of ours goes on, to be refused.
-    return key in FIELDS or key == "tags" or (key not in _FOREIGN and bool(likely_field(key)))
+    return key not in _FOREIGN and likely_field(key) not in (None, "returns")
 
 
 def from_mcp(entry: Json) -> Json:
@@ -75,6 +81,8 @@ def from_mcp(entry: Json) -> Json:
         "description": entry.get("description") or entry.get("title") or hints.get("title"),
         "input_schema": entry.get("inputSchema"),
     }
+    if shape := mcp_shape(entry.get("outputSchema")):
+        tool["returns"] = shape
     if hints.get("readOnlyHint") is True:
         destructive = hints.get("destructiveHint")
         name, description = str(tool["name"]), str(tool["description"] or "")

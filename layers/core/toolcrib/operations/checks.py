@@ -9,7 +9,7 @@ from pydantic import BaseModel
 
 from toolcrib.access.caller import Caller
 from toolcrib.bootstrap import App, LocalApp
-from toolcrib.catalog.target import SECRET_REFERENCE
+from toolcrib.catalog.target import secret_names
 from toolcrib.claude.stream import check_model
 from toolcrib.errors import ToolcribError
 from toolcrib.operations import operation
@@ -100,9 +100,8 @@ def _index(app: App) -> Check:
 def _secrets(app: App) -> Iterator[Check]:
     names: set[str] = set()
     for tool in app.catalog.scan():
-        names.update(SECRET_REFERENCE.findall(tool.model_dump_json(include={"target"})))
-        names.add(getattr(tool.auth, "secret", ""))
-    for name in sorted(names - {""}):
+        names |= secret_names(tool.target, tool.auth)
+    for name in sorted(names):
         try:
             app.backend.secrets.get(name, fresh=True)
             yield Check(name=f"secret {name}", status="ok", detail="It is set.")
