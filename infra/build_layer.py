@@ -1,6 +1,8 @@
-"""Build the Lambda layer: toolcrib, the locked Linux wheels and the embedding model.
+"""Build a Lambda layer from toolcrib and the locked Linux wheels.
 
-Usage: build_layer.py FOLDER. It needs no Docker, but must run on Lambda's version of Python.
+Usage: build_layer.py core|sandbox FOLDER. The core layer also has the embedding model, and the
+sandbox's has only Monty and pydantic.
+It needs no Docker, but must run on Lambda's version of Python.
 """
 
 import compileall
@@ -32,6 +34,7 @@ UNUSED_FILES = [
     "bin",
     "toolcrib/cli",
     "toolcrib/scripts/local.py",
+    "toolcrib/scripts/session.py",
     "aws_lambda_powertools/event_handler",
     "boto3/data",
     "boto3/examples",
@@ -64,18 +67,43 @@ import anthropic, opensearchpy.helpers, regex, jsonschema
 from toolcrib.search.embedding import Embedder
 assert Embedder("./embedding-model").embed(["a test"]).shape[0] == 1
 """
+SANDBOX_SELF_TEST = """
+from pathlib import Path
+from toolcrib.scripts.local import LocalSandbox
+from toolcrib.scripts.script import Script
+import toolcrib.scripts.remote
+script = Script(id="test", code="1 + 1", now=0, timezone="Asia/Tokyo")
+assert LocalSandbox(Path("bin/monty").resolve()).advance(script, []).output == "2"
+"""
 
 
-def install(target: Path) -> None:
-    export = [UV, "export", "-q", "--frozen", "--no-default-groups", "--no-emit-project"]
-    export += [f"--prune={name}" for name in UNUSED_PACKAGES]
-    locked = subprocess.check_output([*export, "--python", sys.executable], cwd=ROOT)
+def build_core(target: Path) -> None:
+    locked = export(*(f"--prune={name}" for name in UNUSED_PACKAGES))
+    install(target, locked, "--no-deps", "-r", "-")
+    prune(target)
+    add_model(target)
+    precompile(target)
+    check(target, SELF_TEST)
+
+
+def build_sandbox(target: Path) -> None:
+    install(target, export(), "pydantic", "pydantic-monty", "--constraints", "-")
+    precompile(target)
+    check(target, SANDBOX_SELF_TEST)
+
+
+def export(*options: str) -> bytes:
+    command = [UV, "export", "-q", "--frozen", "--no-default-groups", "--no-emit-project"]
+    return subprocess.check_output([*command, *options, "--python", sys.executable], cwd=ROOT)
+
+
+def install(target: Path, locked: bytes, *what: str) -> None:
     command = [UV, "pip", "install", "-q", "--target", str(target), "--python", sys.executable]
     # Amazon Linux 2023 has glibc 2.34.
     command += ["--python-platform", f"{MACHINE}-manylinux_2_34", "--only-binary", ":all:"]
-    command += ["--no-deps", "--link-mode", "copy", "-r", "-"]
-    subprocess.run(command, input=locked, check=True)
-    shutil.copytree(ROOT / "layers/core/toolcrib", target / "toolcrib")
+    subprocess.run([*command, "--link-mode", "copy", *what], input=locked, check=True)
+    no_bytecode = shutil.ignore_patterns("__pycache__")
+    shutil.copytree(ROOT / "layers/core/toolcrib", target / "toolcrib", ignore=no_bytecode)
 
 
 def prune(target: Path) -> None:
@@ -108,7 +136,7 @@ def precompile(target: Path) -> None:
             source.unlink()
 
 
-def check(target: Path) -> None:
+def check(target: Path, self_test: str) -> None:
     files = [*target.rglob("*"), *(ROOT / "functions").rglob("*")]
     size = sum(path.stat().st_size for path in files if path.is_file())
     print(f"The layer and functions are {size / 1e6:.0f} MB unzipped.", file=sys.stderr)
@@ -118,11 +146,11 @@ def check(target: Path) -> None:
         quiet = {"ORT_DISABLE_TELEMETRY": "1", "POWERTOOLS_TRACE_DISABLED": "1"}
         quiet["AWS_EC2_METADATA_DISABLED"] = "true"
         # Without site-packages, so that only the layer is on the path.
-        command = [sys.executable, "-S", "-B", "-c", SELF_TEST]
+        command = [sys.executable, "-S", "-B", "-c", self_test]
         if subprocess.run(command, cwd=target, env=quiet).returncode:
             sys.exit("The layer cannot import something that it needs.")
 
 
 if __name__ == "__main__":
-    for step in (install, prune, add_model, precompile, check):
-        step(Path(sys.argv[1]).resolve() / "python")
+    layer, folder = sys.argv[1:]
+    {"core": build_core, "sandbox": build_sandbox}[layer](Path(folder).resolve() / "python")
