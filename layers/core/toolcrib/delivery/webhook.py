@@ -1,5 +1,6 @@
 """A POST that is signed as Standard Webhooks (standardwebhooks.com) specifies."""
 
+import time
 from datetime import UTC, datetime
 from functools import cache
 
@@ -7,9 +8,11 @@ import httpx2
 from standardwebhooks.webhooks import EmptyWebhookSecretError, Webhook
 
 from toolcrib.errors import Invalid, RateLimited, Unavailable
+from toolcrib.targets.download import new_client, send
 
 # The least that the specification advises.
 _TIMEOUT_S = 15
+_client = cache(new_client)
 
 
 def post(url: str, keys: str, delivery_id: str, body: str, now: float) -> None:
@@ -25,10 +28,10 @@ def post(url: str, keys: str, delivery_id: str, body: str, now: float) -> None:
         "webhook-timestamp": str(int(now)),
         "webhook-signature": " ".join(signatures),
     }
+    request = _client().build_request("POST", url, headers=headers, content=body)
     try:
-        # Streamed, so that the reply's body is never read.
-        with _client().stream("POST", url, headers=headers, content=body) as response:
-            pass
+        with send(_client(), request, time.monotonic() + _TIMEOUT_S) as response:
+            pass  # The reply's body is never read.
     except httpx2.HTTPError as exc:
         raise Unavailable(f"The webhook did not answer: {type(exc).__name__}.") from exc
     if response.is_success:
@@ -39,8 +42,3 @@ def post(url: str, keys: str, delivery_id: str, body: str, now: float) -> None:
     if (wait := response.headers.get("retry-after", "")).isdecimal():
         raise RateLimited(cause, int(wait[:9]))
     raise Unavailable(cause)
-
-
-@cache
-def _client() -> httpx2.Client:
-    return httpx2.Client(timeout=_TIMEOUT_S, follow_redirects=False)

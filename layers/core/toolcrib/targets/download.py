@@ -32,12 +32,21 @@ def new_client() -> httpx2.Client:
     return httpx2.Client(cookies=CookieJar(DefaultCookiePolicy(allowed_domains=())), limits=POOL)
 
 
-def download(client: httpx2.Client, request: httpx2.Request, deadline: float) -> Download:
-    """Send the request once, and not after `deadline`, which is on the monotonic clock."""
+def send(
+    client: httpx2.Client, request: httpx2.Request, deadline: float
+) -> closing[httpx2.Response]:
+    """Send the request once, and not after `deadline`, which is on the monotonic clock.
+
+    The reply's body is left unread, and reading it has the same deadline.
+    """
     _deadline.set(deadline)
     timeout = httpx2.Timeout(_left_s(httpx2.ConnectTimeout))
     request.extensions = {"timeout": timeout.as_dict(), "trace": _bind_to_deadline}
-    with closing(client.send(request, stream=True)) as response:
+    return closing(client.send(request, stream=True))
+
+
+def download(client: httpx2.Client, request: httpx2.Request, deadline: float) -> Download:
+    with send(client, request, deadline) as response:
         accept_coding(response)
         body = bytearray()
         for chunk in response.iter_bytes():
