@@ -12,7 +12,7 @@ from toolcrib.access.caller import Caller
 from toolcrib.catalog.names import is_tool_name
 from toolcrib.catalog.tool import Tool
 from toolcrib.errors import Conflict, NotFound
-from toolcrib.ports import ABSENT, MAX_WRITES, Store, Write
+from toolcrib.ports import ABSENT, MAX_WRITES, Put, Store, Write
 from toolcrib.tables import Row, Table
 
 T = TypeVar("T")
@@ -20,10 +20,13 @@ T = TypeVar("T")
 # Partitions that start with "catalog/" have a table of their own on AWS, with a stream.
 _TOOLS = "catalog/tools"
 _LOG = "catalog/log"
+# The log keeps this many of the latest changes. Whoever is further behind reads the catalog itself.
+LOG_LENGTH = 1000
 # Every run reads the revision several times, which is more than one DynamoDB partition can serve.
 # So each write saves copies of it in partitions of their own, and a reader takes any one of them.
 _REVISION_COPIES = [f"catalog/revision/{number}" for number in range(6)]
 _MAX_CACHED_TOOLS = 2000
+_TRIMMED_AT_ONCE = 2000
 _REJUDGED_AT_ONCE = 100
 # A read may see a write's revision before its tools. So the tools that a process reads this soon
 # after it first sees a revision are read once more, when the write has surely finished.
@@ -98,11 +101,28 @@ class Catalog:
         while tools := [row.value for row in islice(rows, _REJUDGED_AT_ONCE)]:
             yield from self._rejudge(tools)
 
-    def changes(self, after: int, limit: int | None = None) -> list[Change]:
-        if self.revision() == after:
+    def names(self, after: str = "", limit: int | None = None) -> list[str]:
+        """Return the tools' names in order."""
+        return [row.key for row in self._tools.scan(after, limit=limit)]
+
+    def changes(self, after: int, limit: int | None = None) -> list[Change] | None:
+        """Return the changes since a revision, or None if the log no longer reaches back to it."""
+        revision = self.revision()
+        if revision == after:
             return []
-        rows = self._log.scan(after=f"{after:012d}", limit=limit)
-        return [Change(int(row.key), row.value) for row in rows]
+        if revision - after > LOG_LENGTH:
+            return None
+        changes = [Change(int(r.key), r.value) for r in self._log.scan(_key(after), limit=limit)]
+        # Writers may have trimmed the log during the read.
+        has_gap = changes and changes[-1].revision != after + len(changes)
+        return None if has_gap else changes
+
+    def trim_log(self) -> None:
+        """Delete some of the old changes that 0.1.0 kept. Today each write deletes one itself."""
+        before = _key(max(self.revision() - LOG_LENGTH + 1, 1))
+        old = [self._log.delete(row.key) for row in self._log.scan("", before, _TRIMMED_AT_ONCE)]
+        for start in range(0, len(old), MAX_WRITES):
+            self._store.write(old[start : start + MAX_WRITES])
 
     def revision(self) -> int:
         return random.choice(self._revisions).get("latest") or self._logged_revision()
@@ -135,8 +155,8 @@ class Catalog:
         every transaction. Either may raise Conflict.
         """
         entries = {row.key for row in self._entries.scan()} if tools else set()
-        # Each transaction also holds one entry of the log, and the copies of the revision.
-        room = MAX_WRITES - len(conditions) - 1 - len(_REVISION_COPIES)
+        # Each transaction also holds three writes to the log, and the copies of the revision.
+        room = MAX_WRITES - len(conditions) - 3 - len(_REVISION_COPIES)
         names: list[str] = []
         writes: list[Write] = []
         for name in {**tools, **beside}:
@@ -166,11 +186,17 @@ class Catalog:
 
     def _append(self, names: list[str], writes: list[Write]) -> None:
         while True:
-            revision = self._logged_revision() + 1
-            entry = self._log.put(f"{revision:012d}", names, ABSENT)
+            last = self._store.scan(_LOG, limit=1, reverse=True)
+            revision = int(last[0].key) + 1 if last else 1
+            log: list[Write] = [self._log.put(_key(revision), names, ABSENT)]
+            # The last entry must still be there. Otherwise a writer that had stalled for long could
+            # take a revision that was used and trimmed meanwhile.
+            log += [Put(_LOG, item.key, item.value, if_version=item.version) for item in last]
+            if revision > LOG_LENGTH:
+                log.append(self._log.delete(_key(revision - LOG_LENGTH)))
             copies = [table.put("latest", revision) for table in self._revisions]
             try:
-                self._store.write([*writes, entry, *copies])
+                self._store.write([*writes, *log, *copies])
                 return
             except Conflict:
                 if self._logged_revision() < revision:
@@ -179,3 +205,7 @@ class Catalog:
     def _logged_revision(self) -> int:
         last = self._log.last_keys(before=None, limit=1)
         return int(last[0]) if last else 0
+
+
+def _key(revision: int) -> str:
+    return f"{revision:012d}"

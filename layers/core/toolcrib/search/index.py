@@ -103,9 +103,15 @@ class Index:
     def caught_up(self, catalog: Catalog) -> "Index":
         """Return the index with the changes that the catalog has had since its revision."""
         changes = catalog.changes(self.revision)
-        if not changes:
+        if changes is None:
+            # Read every tool again. When each last changed is unknown, so it counts as long ago.
+            revision = catalog.revision()
+            changed_at = dict.fromkeys([*self.rows, *catalog.names()], 0)
+        elif changes:
+            revision = changes[-1].revision
+            changed_at = {name: change.revision for change in changes for name in change.names}
+        else:
             return self
-        changed_at = {name: change.revision for change in changes for name in change.names}
         columns = Columns(**{key: list(column) for key, column in vars(self.columns).items()})
         rows, dead = dict(self.rows), []
         added: dict[str, bytearray] = defaultdict(bytearray)
@@ -131,7 +137,7 @@ class Index:
         postings = self.postings | {t: self.postings.get(t, b"") + new for t, new in added.items()}
         live = np.concatenate([self.live, np.ones(len(columns.names) - len(self.names), bool)])
         live[dead] = False
-        index = Index(changes[-1].revision, columns, postings)
+        index = Index(revision, columns, postings)
         index.rows, index.live, index.lineage = rows, live, self.lineage
         mostly_dead = len(live) > 2 * len(rows) + 100
         return index.compacted() if mostly_dead else index
@@ -263,7 +269,7 @@ class LiveIndex:
         if not index.revision:
             return True
         changes = self._catalog.changes(index.revision, _FAR_BEHIND)
-        return sum(len(change.names) for change in changes) >= _FAR_BEHIND
+        return changes is None or sum(len(change.names) for change in changes) >= _FAR_BEHIND
 
 
 class WordScorer:

@@ -1,7 +1,8 @@
 """The indexer does the slow work off the request path: embedding, OpenSearch and snapshots.
 
 Each job follows the catalog's log from a stored cursor and reads tools as they are now, so nothing
-old comes back. Of two indexers on one step, the second loses its conditional write and goes on.
+old comes back. A job that is further behind than the log reaches passes over all tools instead.
+Of two indexers on one step, the second loses its conditional write and goes on.
 """
 
 import logging
@@ -9,18 +10,18 @@ import os
 import threading
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 
 from toolcrib.background import in_background
-from toolcrib.catalog.catalog import Catalog
+from toolcrib.catalog.catalog import LOG_LENGTH, Catalog
 from toolcrib.errors import Conflict, NotFound, Unavailable
 from toolcrib.ports import MAX_WRITES, Backend, Delete, Put, WordIndex, Write
 from toolcrib.search.document import DIGEST_BYTES, Document, read_documents
 from toolcrib.search.embedding import Embedder, ModelMissing, to_bytes, unit
 from toolcrib.search.index import Index, LiveIndex, pack_index
 from toolcrib.search.status import IndexStatus
-from toolcrib.search.storage import REBUILD, SERVER, Cursor, Snapshot
+from toolcrib.search.storage import REBUILD, SERVER, Cursor, Position, Scan, Snapshot
 from toolcrib.search.vectors import Vectors, vectors_kind, vectors_partition
 
 # A transaction holds this many vectors beside the cursor.
@@ -31,6 +32,16 @@ _SERVER_BATCH = 1000
 _MAX_DRIFT = 200
 
 log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class _Step:
+    names: list[str]
+    # What is read of these tools is at least as new as this revision.
+    revision: int
+    # Moves the job's cursor past them.
+    done: Put
+    is_scan: bool = False
 
 
 class Indexer:
@@ -57,6 +68,7 @@ class Indexer:
                     [replace(Cursor(self._store, REBUILD).removed(), if_version=None)]
                 )
                 return True
+            self._catalog.trim_log()
             try:
                 fed = self._repeat(self._feed_server, deadline)
             except Unavailable as exc:
@@ -80,19 +92,21 @@ class Indexer:
             self._store.write([replace(self._embedding_cursor().moved(0), if_version=None)])
 
     def status(self) -> IndexStatus:
-        latest = embedded = self._catalog.revision()
+        latest = self._catalog.revision()
+        embedded = Position(revision=latest)
         fed = Cursor(self._store, SERVER).at.revision if self._backend.word_index else latest
         error = None
         try:
             if latest:
-                embedded = self._embedding_cursor().at.revision
-            if embedded < latest:
+                embedded = self._embedding_cursor().at
+            if embedded.revision < latest:
                 self._embedder.embed([""])
         except ModelMissing as exc:
-            embedded, error = latest, str(exc)
+            embedded, error = Position(revision=latest), str(exc)
+        scan = embedded.scan or Scan(revision=embedded.revision, tools_left=0)
         return IndexStatus(
-            pending=self._changed_since(embedded),
-            behind=max(latest - min(embedded, fed), 0),
+            pending=scan.tools_left + self._changed_since(scan.revision),
+            behind=max(latest - min(embedded.revision, fed), 0),
             rebuilding=bool(Cursor(self._store, REBUILD).at.generation),
             model_error=error,
         )
@@ -109,18 +123,37 @@ class Indexer:
             if self._clock() >= deadline:
                 return False
 
-    def _next(self, after: int, most: int) -> tuple[int, list[str]]:
-        """Return the names in the next changes, and the revision that they lead to."""
+    def _next(self, cursor: Cursor, most: int, partition: str | None = None) -> _Step | None:
+        """Return the next step of a job, whose rows for tools are in `partition`, if any."""
+        revision = cursor.at.revision
+        changes = None if cursor.at.scan else self._catalog.changes(revision, limit=MAX_WRITES)
+        if changes is None:
+            return self._next_in_scan(cursor, most, partition)
         names: dict[str, None] = {}
-        for change in self._catalog.changes(after, limit=MAX_WRITES):
+        for change in changes:
             if names and len(names) + len(change.names) > most:
                 break
-            after = change.revision
+            revision = change.revision
             names |= dict.fromkeys(change.names)
-        return after, list(names)
+        return _Step(list(names), revision, cursor.moved(revision)) if changes else None
+
+    def _next_in_scan(self, cursor: Cursor, most: int, partition: str | None) -> _Step:
+        catalog = self._catalog
+        scan = cursor.at.scan or Scan(revision=catalog.revision(), tools_left=len(catalog.names()))
+        # The job's own rows name the tools that have been deleted.
+        own = self._store.scan(partition, after=scan.after, limit=most) if partition else []
+        names = sorted({*catalog.names(scan.after, most), *(item.key for item in own)})[:most]
+        if len(names) < most:
+            return _Step(names, scan.revision, cursor.moved(scan.revision), is_scan=True)
+        rest = Scan(
+            revision=scan.revision, after=names[-1], tools_left=max(scan.tools_left - most, 0)
+        )
+        return _Step(names, scan.revision, cursor.scanned(rest), is_scan=True)
 
     def _changed_since(self, revision: int) -> int:
-        return len({name for change in self._catalog.changes(revision) for name in change.names})
+        """Count the tools that have changed, as far back as the log reaches."""
+        changes = self._catalog.changes(max(revision, self._catalog.revision() - LOG_LENGTH))
+        return len({name for change in changes or [] for name in change.names})
 
     def _embed(self) -> bool:
         try:
@@ -128,9 +161,10 @@ class Indexer:
         except ModelMissing:
             return False
         cursor, partition = self._embedding_cursor(), vectors_partition(tag)
-        revision, names = self._next(cursor.at.revision, _EMBED_BATCH)
-        if revision == cursor.at.revision:
+        step = self._next(cursor, _EMBED_BATCH, partition)
+        if step is None:
             return False
+        names = step.names
         stored = {key: item.value for key, item in self._store.get_many(partition, names).items()}
         documents = read_documents(self._catalog, names)
         writes: list[Write] = [Delete(partition, name) for name in stored if name not in documents]
@@ -148,7 +182,7 @@ class Indexer:
             writes += [put for share in shares for put in share.result()]
         except ModelMissing:
             return False
-        self._store.write([*writes, cursor.moved(revision)])
+        self._store.write([*writes, step.done])
         return True
 
     def _vector(self, document: Document) -> bytes:
@@ -168,19 +202,25 @@ class Indexer:
         if not cursor.at.generation:
             self._store.write([cursor.restarted()])
             return True
-        revision, names = self._next(cursor.at.revision, _SERVER_BATCH)
-        if revision == cursor.at.revision:
+        step = self._next(cursor, _SERVER_BATCH)
+        if step is None:
             return False
+        if cursor.at.revision and step.is_scan:
+            # Nothing tells which tools were deleted meanwhile, so fill a new generation.
+            self._store.write([cursor.restarted()])
+            server.drop(cursor.at.generation)
+            return True
+        names = step.names
         documents = read_documents(self._catalog, names)
         weights = {name: documents[name].weights() if name in documents else {} for name in names}
-        if not cursor.at.revision:
+        if not cursor.at.revision and not cursor.at.scan:
             server.create(cursor.at.generation)
         try:
-            server.update(cursor.at.generation, revision, weights)
+            server.update(cursor.at.generation, step.revision, weights)
         except NotFound:  # The server has lost the generation, so fill a new one from the start.
             self._store.write([cursor.restarted()])
             return True
-        self._store.write([cursor.moved(revision)])
+        self._store.write([step.done])
         return True
 
     def _rebuild(self) -> bool:
@@ -202,7 +242,11 @@ class Indexer:
             # During an import a snapshot is soon stale, so each must be worth more than the last.
             tools = snapshot.head.tools
             allowed = min(tools // 20, _MAX_DRIFT) if idle else max(tools // 2, 5 * _MAX_DRIFT)
-            return anew or self._changed_since(snapshot.head.revision) > allowed
+            # A process that loads the snapshot needs the log to reach back to it.
+            is_old = self._catalog.revision() - snapshot.head.revision > LOG_LENGTH // 2
+            return (
+                anew or (idle and is_old) or self._changed_since(snapshot.head.revision) > allowed
+            )
 
         live = LiveIndex(self._catalog, self._backend)
         words = Snapshot(self._backend, "words")

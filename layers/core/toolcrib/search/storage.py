@@ -34,12 +34,22 @@ Arrays = Mapping[str, NDArray[Any]]
 log = logging.getLogger(__name__)
 
 
+class Scan(BaseModel):
+    """A job's pass over all tools, which it makes when the log no longer reaches back to it."""
+
+    # The catalog's revision when the pass began, from which the job follows the log again.
+    revision: int
+    after: str = ""
+    tools_left: int
+
+
 class Position(BaseModel):
     revision: int = 0
     # The furthest it has been. A rebuild goes back to the start, but what was stored stays good.
     reached: int = 0
     # The copy of the word index on OpenSearch that the job fills.
     generation: str = ""
+    scan: Scan | None = None
 
 
 class Cursor:
@@ -59,6 +69,10 @@ class Cursor:
             generation=generation or self.at.generation,
         )
         return self._table.put(self._key, position, self.version)
+
+    def scanned(self, scan: Scan) -> Put:
+        """Return the write that notes how far a pass over all tools has come."""
+        return self._table.put(self._key, self.at.model_copy(update={"scan": scan}), self.version)
 
     def restarted(self) -> Put:
         """Return the write that sends the job back to the log's start, with a new generation."""
