@@ -1,5 +1,6 @@
 """Each setting, argument, option and part of a request takes effect, or is named in an error."""
 
+import anthropic
 import pytest
 from fastapi.testclient import TestClient
 from typer.testing import CliRunner
@@ -146,3 +147,21 @@ def test_a_part_of_a_request_that_would_be_dropped_is_refused(http, method, path
 def test_an_option_that_would_be_dropped_is_refused(command, option):
     done = CliRunner().invoke(cli, command.split())
     assert done.exit_code == 2 and option in done.output
+
+
+def test_an_own_loop_names_what_it_cannot_use(caplog):
+    use = {"type": "tool_use", "id": "toolu_1", "name": "pay", "input": {}}
+    reply = {"role": "assistant", "content": [use]}
+    with Client() as client:
+        late = {"name": "late_tool", "input_schema": {"type": "object"}}
+        loop = client.loop([late], saved=client.loop().save())
+        loop.results([reply], [{"type": "tool_result", "tool_use_id": "toolu_2", "content": "1"}])
+        assert "late_tool" in caplog.text and "toolu_2" in caplog.text
+
+        with pytest.raises(errors.Invalid, match="max_tokens"):
+            loop.results([reply | {"stop_reason": "max_tokens"}])
+        params = {"model": "claude-sonnet-5-6", "max_tokens": 10, "messages": []}
+        with pytest.raises(errors.Invalid, match="`thread`"):
+            loop.tool_runner(anthropic.Anthropic(), thread=True, **params)
+        with pytest.raises(errors.Invalid, match="add_tools"):
+            loop.tool_runner(anthropic.Anthropic(), **params).add_tools(late)

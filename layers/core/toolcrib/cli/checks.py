@@ -57,6 +57,10 @@ def all_checks(live: bool) -> Iterator[Check]:
         with connection() as service:
             me = service.send(whoami)
             detail = f"Using {settings.url or settings.home} as {me.name} ({me.role})."
+            of_the_server = settings.model_fields_set - {"url", "api_key", "home"}
+            if settings.url and of_the_server:
+                variables = ", ".join(f"TOOLCRIB_{name.upper()}" for name in sorted(of_the_server))
+                detail += f" The server has its own {variables}."
             yield Check(name="settings", status="ok", detail=detail)
             if me.role == "admin":
                 yield from service.send(run_checks).checks

@@ -41,6 +41,8 @@ def create(
     with connection() as service:
         request = KeyRequest(name=name, role=role, tools=tools or ["*"])
         _print_key(service.send(create_key, request), as_json)
+        if role == "admin" and tools:
+            note("--tools does not confine an admin, who can make another key.")
         exact_names = [glob for glob in request.tools if "*" not in glob and "?" not in glob]
         for tool in exact_names:
             try:

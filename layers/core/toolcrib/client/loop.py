@@ -104,13 +104,16 @@ class Loop:
         connection: Connection,
         call_tool: Callable[..., ToolResult],
         state: State,
-        tools: Iterable[Function | Json],
+        tools: Sequence[Function | Json],
         approve: Approver | None,
     ) -> None:
         self._connection = connection
         self._call_tool = call_tool
         self._state = state
         self._functions = by_name(tool for tool in tools if not isinstance(tool, dict))
+        names = (entry_name(definition_of(tool)) for tool in tools)
+        if late := [name for name in names if name not in state.own]:
+            _log.warning("A resumed conversation keeps its tools, so it lacks %s.", ", ".join(late))
         self._approve = approve
         self._long_results = LongResults(state, "")  # type: ignore[arg-type]
         self._room = Room(MAX_TURN_BYTES)
@@ -142,7 +145,17 @@ class Loop:
             ) from None
         if not calls:
             raise Invalid("The last message calls no tool. Append Claude's reply first.")
+        last = messages[-1]
+        stop = (
+            last.get("stop_reason")
+            if isinstance(last, dict)
+            else getattr(last, "stop_reason", None)
+        )
+        if stop not in (None, "tool_use"):
+            raise Invalid(f"The reply stopped with {stop}, so its calls may be incomplete.")
         state, ids = self._state, [call["id"] for call in calls]
+        if stray := [id for id in answered if id not in ids]:
+            _log.warning("`given` has results for no call of this reply: %s.", ", ".join(stray))
         with self._answering:
             state.results = {id: state.results[id] for id in ids if id in state.results}
             state.results |= answered
@@ -164,7 +177,8 @@ class Loop:
             raise Invalid(
                 "Give your tools to `Client.loop`, so that no search can reuse their names."
             )
-        # A thread on Anthropic's side cannot gain tools.
+        if params.get("thread"):
+            raise Invalid("Leave `thread` out: a thread on Anthropic's side cannot gain tools.")
         params = {"system": self.system} | params | {"tools": self.tools, "thread": False}
         runner = claude.beta.messages.tool_runner(**params)
         wrapper = _AsyncRunner if inspect.iscoroutinefunction(runner.until_done) else _Runner
@@ -284,6 +298,9 @@ class _Wrapper:
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._runner, name)
+
+    def add_tools(self, *args: Any, **kwargs: Any) -> None:
+        raise Invalid("Give your tools to `Client.loop`. It runs none from `add_tools`.")
 
     def _respond(self) -> Json | None:
         reply = self._latest
