@@ -4,27 +4,13 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.console import shop
-from tests.console.browser import sign_in
+from tests.console.browser import button, go, sign_in, write
 from tests.console.gateway import Gateway
 from tests.console.shop import ask, search
-from tests.standin import call, calls, say
+from tests.standin import call, say
 from toolcrib.catalog.tool import Tool
 
 MARKUP = '<img src=x onerror="alert(1)"><b>bold</b>'
-
-
-def go(page, tab):
-    page.get_by_label("Pages").get_by_role("link", name=tab).click()
-    expect(page).to_have_title(f"{tab} · toolcrib")
-
-
-def button(page, name):
-    return page.get_by_role("button", name=name, exact=True)
-
-
-def write(page, message):
-    page.get_by_label("Message").fill(message)
-    page.keyboard.press("Enter")
 
 
 def fits(page):
@@ -151,8 +137,9 @@ def test_markup_from_outside_stays_text(page, visit, server, claude, echo):
     go(page, "What to fix")
     stays_text("td.wide", "<i>(?!)</i>")
     go(page, "Chat")
-    page.get_by_role("link", name="<b>a/b?</b>").click()
+    page.get_by_title("<b>a/b?</b>").click()
     stays_text(".said")
+    stays_text(".chat nav")
 
 
 def test_an_approver_sees_the_exact_call_and_can_decline_it(page, visit, server, claude, echo):
@@ -173,11 +160,12 @@ def test_an_approver_sees_the_exact_call_and_can_decline_it(page, visit, server,
 
 def test_a_double_click_approves_one_call(page, visit, server, claude, echo):
     server.admin.post("/v1/tools", json={"tools": [echo.tool("pay"), echo.tool("ship")]})
-    claude.script(calls(("pay", {}), ("ship", {})), say("Paid."))
+    claude.script(call("pay"), call("ship"), say("Paid."))
     visit(f"runs/{ask(server)['id']}")
 
-    button(page, "Approve").first.click()
-    expect(page.locator(".pending")).to_have_count(1)
+    button(page, "Approve").click()
+    expect(page.locator(".pending")).to_contain_text("ship")
+    expect(button(page, "Approve")).to_be_enabled()
     button(page, "Approve").hover()
     page.mouse.down(click_count=2)
     page.mouse.up(click_count=2)

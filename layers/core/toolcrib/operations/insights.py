@@ -33,6 +33,8 @@ class Miss(_Described):
     """The latest of them."""
     found: list[str]
     """Its best hits."""
+    hinted: str | None = None
+    """A tool that has the query as a hint, and that the query now finds."""
 
 
 class Use(_Described):
@@ -72,6 +74,10 @@ def get_insights(app: App, caller: Caller) -> Insights:
             miss = Miss(query=search.query, by_pattern=key[1], run_id=summary.run.id, found=found)
             (unused if search.found else empty).setdefault(key, miss).runs += 1
 
+    found_nothing, led_to_no_call = _commonest(empty), _commonest(unused)
+    for miss in (*found_nothing, *led_to_no_call):
+        miss.hinted = None if miss.by_pattern else _hinted(app, caller, miss.query)
+
     hot = app.search.overview(caller).hot
     used = [name for name, _ in calls.most_common(MAX_ROWS)]
     names = list(dict.fromkeys([*used, *hot[:MAX_ROWS]]))
@@ -79,8 +85,8 @@ def get_insights(app: App, caller: Caller) -> Insights:
     return Insights(
         runs=runs,
         since=since,
-        found_nothing=_commonest(empty),
-        led_to_no_call=_commonest(unused),
+        found_nothing=found_nothing,
+        led_to_no_call=led_to_no_call,
         tools=[
             Use(name=name, calls=calls[name], hot=not tools[name].defer_loading)
             for name in names
@@ -105,10 +111,22 @@ def _misses(summary: RunSummary) -> dict[tuple[str, bool], Searched]:
     helpful = {*summary.called, READ_RESULT_TOOL}
     completed = summary.run.status == "completed"
     return {
-        (s.query if s.by_pattern else " ".join(s.query.casefold().split()), s.by_pattern): s
+        (s.query if s.by_pattern else _folded(s.query), s.by_pattern): s
         for s in summary.searches
         if not s.prefetch and (not s.found or (completed and helpful.isdisjoint(s.found)))
     }
+
+
+def _hinted(app: App, caller: Caller, query: str) -> str | None:
+    """This searches by words alone, which needs no model and is enough to find a hint."""
+    for tool, _ in app.search.find(caller, query, "bm25", _FOUND_SHOWN).tools:
+        if _folded(query) in map(_folded, tool.hints):
+            return tool.name
+    return None
+
+
+def _folded(text: str) -> str:
+    return " ".join(text.casefold().split())
 
 
 def _commonest(misses: dict[tuple[str, bool], Miss]) -> list[Miss]:

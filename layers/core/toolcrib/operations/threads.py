@@ -38,6 +38,8 @@ class History(BaseModel):
     thread_id: str
     messages: list[Message]
     next_cursor: str | None
+    # The cursor with which to ask for messages that arrive after this reply.
+    later_cursor: str
 
 
 class DeletedThread(BaseModel):
@@ -71,7 +73,12 @@ def get_thread(
     messages, next_cursor = page(
         ((str(number + 1), _message(entry)) for number, entry in accepted), thread.head.length
     )
-    return History(thread_id=thread_id, messages=messages, next_cursor=next_cursor)
+    return History(
+        thread_id=thread_id,
+        messages=messages,
+        next_cursor=next_cursor,
+        later_cursor=str(thread.head.length),
+    )
 
 
 @operation("DELETE", "/v1/threads/{thread_id}", "agent")

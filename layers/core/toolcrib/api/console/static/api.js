@@ -2,11 +2,27 @@
 
 // Two stages share an origin, and must not get each other's keys.
 const SLOT = `toolcrib:${location.pathname}`;
+const DRAFTS = `${SLOT}:drafts`;
 
 export const key = {
   get: () => sessionStorage.getItem(SLOT),
   set: (value) => sessionStorage.setItem(SLOT, value),
-  forget: () => sessionStorage.removeItem(SLOT),
+  forget() {
+    sessionStorage.removeItem(SLOT);
+    sessionStorage.removeItem(DRAFTS);
+  },
+};
+
+// Unsent messages, by thread. They go with the key.
+const allDrafts = () => new URLSearchParams(sessionStorage.getItem(DRAFTS) ?? "");
+export const drafts = {
+  get: (thread) => allDrafts().get(thread) ?? "",
+  set(thread, text) {
+    const all = allDrafts();
+    if (text) all.set(thread, text);
+    else all.delete(thread);
+    sessionStorage.setItem(DRAFTS, all);
+  },
 };
 
 // A tag for paths: path`runs/${id}` keeps the id within its segment.

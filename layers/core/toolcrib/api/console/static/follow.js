@@ -1,39 +1,70 @@
-// Following a run as it goes, and answering the calls that it waits on.
+// Following a run as it goes, with a card for the calls that it waits on.
 
 import { get, path, send } from "./api.js";
-import { action, badge, fill, h, json, problem, toolLink, when } from "./ui.js";
+import { approvalCard, resultCard } from "./pending.js";
+import { fill, h, problem } from "./ui.js";
 
 const AT_WORK_MS = 400;
 // Someone may answer elsewhere.
-const WAITING_MS = 3000;
+export const WAITING_MS = 3000;
 
-// Calls `show(run, events)` now and after each change, until the run ends or the page is left.
-// Resolves to the element that holds the run's pending calls and its Cancel button.
-export async function follow(id, signal, show) {
-  const [events, cards] = [[], new Map()];
+export const hasEnded = (run) => !["queued", "running", "waiting"].includes(run.status);
+const nameOf = (call) => `${call.kind} ${call.call_id}`;
+
+// Calls `show(run, events, complete)` now and after each change, until the events are complete or
+// the page is left. `around` wraps each change to the page. Resolves to `cards`, the element that
+// holds the pending calls, and to functions that read the run again and cancel it.
+export async function follow(id, signal, show, around = (change) => change()) {
+  const [events, carded] = [[], new Set()];
   const [pending, trouble] = [h(".stack"), h("")];
-  let cursor, run, wake;
+  let cursor, run, wake, shown;
+  let reading = Promise.resolve();
 
-  const post = async (route, body) => {
+  async function post(route, body) {
     await send("POST", path`runs/${id}/${route}`, body);
-    wake();
-  };
-  const cancel = h("", action("button", "Cancel run", () => post("cancel")));
+    await refresh().catch(() => {}); // The answer stands, and polling reports the trouble.
+    wake?.();
+  }
+  const answer = (route, body) => post(route, { ...body, wait_seconds: 0 });
+
+  function drawCards() {
+    const names = new Set(run.pending.map(nameOf));
+    const waits = (call) => names.has(nameOf(call));
+    // Cards go together, or one would slide into the place of another.
+    if (![...pending.children].some((card) => card.calls.some(waits))) {
+      const hadFocus = pending.contains(document.activeElement);
+      fill(pending);
+      const next = document.querySelector("[autofocus]") ?? document.querySelector("main");
+      if (hadFocus) next.focus({ preventScroll: true });
+    }
+    const fresh = run.pending.filter((call) => !carded.has(nameOf(call)));
+    const approvals = fresh.filter((call) => call.kind === "approval");
+    if (approvals.length) pending.append(approvalCard(approvals, run.explanation, answer));
+    for (const call of fresh) {
+      carded.add(nameOf(call));
+      if (call.kind !== "approval") pending.append(resultCard(call, answer));
+    }
+    for (const card of pending.children) card.update(waits);
+  }
 
   async function read() {
-    const page = await get(path`runs/${id}/events`, { cursor });
+    if (cursor === null) return;
+    // The run is read first, so that the rows above a card are all there when it appears.
     run = await get(path`runs/${id}`);
+    const page = await get(path`runs/${id}/events`, { cursor });
+    if (!page.next_cursor && !hasEnded(run)) run = await get(path`runs/${id}`);
     events.push(...page.events);
     cursor = page.next_cursor;
-    show(run, events);
-    cancel.hidden = !["queued", "running", "waiting"].includes(run.status);
-    // A card stays as it is while it waits, so that nothing moves under a click or loses focus.
-    const keyed = new Map(run.pending.map((call) => [`${call.kind} ${call.call_id}`, call]));
-    for (const [name, element] of cards) if (!keyed.has(name)) element.remove();
-    for (const [name, call] of keyed) {
-      if (!cards.has(name)) cards.set(name, pending.appendChild(card(call, post)));
-    }
+    const state = `${run.status} ${run.pending.length} ${events.length} ${!cursor}`;
+    if (state === shown) return;
+    shown = state;
+    around(() => {
+      show(run, events, !cursor);
+      drawCards();
+    });
   }
+  // One read at a time, or two would add the same events.
+  const refresh = () => (reading = reading.then(read, read));
 
   async function poll() {
     while (cursor) {
@@ -41,7 +72,7 @@ export async function follow(id, signal, show) {
       await new Promise((resolve) => setTimeout((wake = resolve), idle ? WAITING_MS : AT_WORK_MS));
       if (signal.aborted) return;
       try {
-        await read();
+        await refresh();
         fill(trouble);
       } catch (error) {
         const gone = error.status === 404;
@@ -51,23 +82,7 @@ export async function follow(id, signal, show) {
     }
   }
 
-  await read();
+  await refresh();
   poll();
-  return h(".stack.controls", pending, trouble, cancel);
-}
-
-function card(call, post) {
-  const answer = (route, body) => post(route, { call_id: call.call_id, wait_seconds: 0, ...body });
-  const decide = (approve) => () => answer("approvals", { approve });
-  const result = h("textarea", { ariaLabel: "Result", placeholder: "The result, as text", rows: 2 });
-  const asks = call.kind === "approval";
-  const answers = asks
-    ? [action(`button.${call.destructive ? "danger" : "primary"}`, "Approve", decide(true)),
-      action("button", "Decline", decide(false))]
-    : [result, action("button", "Send result", () => answer("tool-results", { content: result.value }))];
-  return h(".card.pending", { role: "group", ariaLabel: `Pending call of ${call.tool}` },
-    h(".row", h("strong", asks ? "Approve this call?" : "The caller runs this tool"),
-      toolLink(call.tool), call.destructive && badge("destructive", "bad")),
-    json(call.input),
-    h(".row", answers, h("span.muted.end", "Expires ", when(call.expires_at))));
+  return { cards: h(".stack.controls", pending, trouble), refresh, cancel: () => post("cancel") };
 }

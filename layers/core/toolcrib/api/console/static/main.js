@@ -1,6 +1,15 @@
 // Signing in, and routing. An address is #/page/id?query, and each page is a module in pages/.
 
 import { get, key } from "./api.js";
+// Pages load with the console. A browser never retries a module that once failed to load.
+import chat from "./pages/chat.js";
+import fix from "./pages/fix.js";
+import run from "./pages/run.js";
+import runs from "./pages/runs.js";
+import search from "./pages/search.js";
+import sources from "./pages/sources.js";
+import tool from "./pages/tool.js";
+import tools from "./pages/tools.js";
 import { badge, empty, fill, h, link, load, problem } from "./ui.js";
 
 const ROLES = ["search", "agent", "admin"];
@@ -14,6 +23,7 @@ const PAGES = {
   fix: ["What to fix", "admin"],
 };
 const DETAILS = { tools: ["tool", "search"], runs: ["run", "agent"] };
+const MODULES = { chat, fix, run, runs, search, sources, tool, tools };
 
 const brand = () => h("span.brand", "toolcrib");
 let me, visit;
@@ -56,7 +66,7 @@ async function route() {
   visit?.abort();
   const { signal } = (visit = new AbortController());
   const may = (role) => ROLES.indexOf(me.role) >= ROLES.indexOf(role);
-  const [, named, id, search] = location.hash.match(/^(?:#\/?)?([^/?]*)\/?([^?]*)(.*)/);
+  const [, named, id, parameters] = location.hash.match(/^(?:#\/?)?([^/?]*)\/?([^?]*)(.*)/);
   const name = named || "tools";
   const known = Object.hasOwn(PAGES, name);
   const [module, role] = known ? (id && DETAILS[name]) || [name, PAGES[name][1]] : [];
@@ -72,9 +82,8 @@ async function route() {
   await load(main, async () => {
     if (!known) return empty("There is no such page", link("#/tools", "Browse the tools"));
     if (!may(role)) return empty(`This page needs the role ${role}`, `This key has ${me.role}.`);
-    const page = await import(`./pages/${module}.js`);
-    const query = Object.fromEntries(new URLSearchParams(search));
-    return page.default({ id: decodeURIComponent(id), query, may, signal });
+    const query = Object.fromEntries(new URLSearchParams(parameters));
+    return MODULES[module]({ id: decodeURIComponent(id), query, me, may, signal });
   });
   (main.querySelector("[autofocus]") ?? main).focus({ preventScroll: true });
 }

@@ -4,12 +4,23 @@ import { badge, count, duration, fill, h, json, jsonText, number, tokensIn, tool
 
 const LABELS = {
   model: "Claude", search: "Search", prefetch: "Prefetch", call: "Call", wait: "Wait",
-  retry: "Retry", segment: "Summary",
+  retry: "Retry", segment: "Summary", allowed: "Allowed",
 };
 // A wait for a person is drawn no longer than this, or it would flatten every other bar.
 const WAIT_DRAWN_S = 1;
 
-function stepsOf(events) {
+// Say how a wait ended, given the first event about its call that followed.
+function waitOutcome(event, { tool, held }) {
+  if (event.type !== "approval") return held ? `Nobody approved ${tool} in time` : `For the result of ${tool}`;
+  const reason = event.text ? `: ${event.text}` : "";
+  return `${event.approve ? "Approved" : "Declined"} by ${decider(event)}${reason}`;
+}
+
+// Only the key is known for sure. The user is whoever its holder says.
+const decider = ({ by, user }) => (user ? `${by} on behalf of ${user}` : by);
+
+// `complete` says that no more events will come.
+export function stepsOf(events, complete) {
   const [steps, calls, waits] = [[], new Map(), new Map()];
   let model, last, x = 0;
   for (const event of events) {
@@ -20,9 +31,7 @@ function stepsOf(events) {
     const begin = (kind, fields) => steps[steps.push({ kind, from: now, ...fields }) - 1];
     const [call, wait] = [calls.get(event.call_id), waits.get(event.call_id)];
     if (wait) {
-      const verdict = event.type === "approval" && (event.approve ? "Approved" : "Declined");
-      wait.to = now;
-      if (verdict) wait.title = `${verdict} by ${event.user ?? event.by}`;
+      Object.assign(wait, { to: now, title: waitOutcome(event, call) });
       waits.delete(event.call_id);
     }
     switch (event.type) {
@@ -42,6 +51,7 @@ function stepsOf(events) {
         break;
       case "waiting": {
         call.held = event.text === "approval";
+        call.made = !call.held;
         const title = `For ${call.held ? "approval" : "the result"} of ${call.tool}`;
         waits.set(event.call_id, begin("wait", { title }));
         // The call comes after its wait.
@@ -49,11 +59,16 @@ function stepsOf(events) {
         break;
       }
       case "started":
-        Object.assign(call, { from: now, held: false });
+        Object.assign(call, { from: now, held: false, started: true, made: true });
         break;
       case "found": case "result":
         if (call?.held || wait) call.from = now;
         if (call) Object.assign(call, { to: now, found: event.tools, result: event.text, failed: event.is_error });
+        // One of toolcrib's own tools answers with no start.
+        if (call && !event.is_error) call.made = true;
+        break;
+      case "allowed":
+        begin("allowed", { to: now, title: `${event.tool} for the rest of the run, by ${decider(event)}` });
         break;
       case "retry":
         if (model) model.to ??= now;
@@ -63,15 +78,20 @@ function stepsOf(events) {
         begin("segment", { to: now, title: "The thread so far was summarised" });
         break;
       case "ended":
-        for (const step of steps) step.to ??= step.held ? step.from : now;
+        for (const [id, wait] of waits) wait.title = `The run ended while ${calls.get(id).tool} waited`;
+        for (const step of steps.filter((each) => !each.to)) {
+          // Ending a run does not stop a call that has left.
+          if (step.started) step.outlasts = true;
+          if (!step.started || complete) step.to = step.held ? step.from : now;
+        }
+        waits.clear();
     }
   }
   return { steps, length: x };
 }
 
 // Bring `list` up to date. Rows are kept, so that an open one stays open and keeps the focus.
-export function drawSteps(list, events, keep = () => true) {
-  const { steps, length } = stepsOf(events);
+export function drawSteps(list, { steps, length }, keep = () => true) {
   steps.filter(keep).forEach((step, place) => {
     const row = list.children[place] ?? list.appendChild(h("details", h("summary"), h(".stack")));
     const state = JSON.stringify(step);
@@ -95,17 +115,27 @@ function summary(step) {
     h("span.kind", LABELS[kind]),
     h("span.what", h("span.clip", title(step)),
       step.found && badge(count(step.found.length, "tool"), step.found.length ? "plain" : "warn"),
-      step.held ? badge(to ? "not made" : "not made yet") : step.failed && badge("error", "bad")),
+      kind === "call" ? outcome(step) : step.failed && badge("error", "bad")),
     h("span.tokens", usage && `${number(tokensIn(usage))} in · ${number(usage.output_tokens)} out`),
     h("span.track", h(`span.bar.${to ? "done" : step.held ? "held" : "live"}`)),
     h("span.took", timed ? duration(to.at - from.at) : !to && "…"),
   ];
 }
 
+function outcome({ made, held, to, failed, outlasts, result }) {
+  if (!made && to) return badge("not made", failed && !held ? "bad" : "plain");
+  if (held) return badge("not made yet");
+  if (failed) return badge("error", "bad");
+  if (!outlasts) return null;
+  if (result !== undefined) return badge("went through", "warn");
+  return badge(to ? "outcome unknown" : "still under way", "warn");
+}
+
 function title({ kind, title, tool, input, said, chose, to }) {
   if (title) return title;
   if (kind === "call") return [h("span.mono", tool), " ", h("span.mono.muted", jsonText(input))];
   if (kind !== "model") return `“${input.query ?? input.pattern ?? ""}”`;
+  if (said.length && chose.length) return said.join("\n\n");
   const calls = chose.filter((each) => each === "call").length;
   const did = [calls < chose.length && "a search", calls && count(calls, "call")].filter(Boolean);
   if (did.length) return h("span.muted", `Asks for ${did.join(" and ")}`);

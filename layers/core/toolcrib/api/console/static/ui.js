@@ -60,7 +60,9 @@ export function table(items, columns) {
   const cells = (tag, content) =>
     Object.entries(columns).map(([column, cell]) => {
       const [title, ...classes] = column.split(".");
-      return h([tag, ...classes].join("."), content(title, cell));
+      const element = h([tag, ...classes].join("."), content(title, cell));
+      element.dataset.title = title; // A narrow screen shows it in place of the table's head.
+      return element;
     });
   const rows = items.map((item) => h("tr", cells("td", (_, cell) => cell(item))));
   return h(".card", h("table", h("thead", h("tr", cells("th", (title) => title))), h("tbody", rows)));
@@ -84,33 +86,43 @@ export function action(selector, label, act) {
     if (button.ariaDisabled || event.detail > 1) return;
     failure?.remove();
     button.ariaDisabled = "true";
-    await act().catch((error) => button.after((failure = problem(error.message))));
+    await act().catch((error) => button.parentElement?.append((failure = problem(error.message))));
     button.ariaDisabled = null;
   }
   return button;
 }
 
-// One page at a time. `read(cursor)` resolves to [content, the next cursor].
-export function pager(element, read, cursors = [null]) {
+// One page at a time. `read(cursor)` resolves to [content, the next cursor]. The cursors that lead
+// to the page are kept in the address under `name`. None has a space.
+export function pager(element, name, read) {
+  const cursors = addressQuery().get(name)?.split(" ") ?? [];
   return load(element, async () => {
     const [content, next] = await read(cursors.at(-1));
     const turn = (label, to, disabled) => {
       const onclick = async () => {
-        await pager(element, read, to);
+        remember({ [name]: to.join(" ") });
+        await pager(element, name, read);
         element.tabIndex = -1;
         element.focus();
       };
       return h("button", { disabled, onclick }, label);
     };
-    const first = cursors.length === 1;
-    const controls = h(".pager", h("span.muted", `Page ${cursors.length}`),
+    const first = !cursors.length;
+    const controls = h(".pager", h("span.muted", `Page ${cursors.length + 1}`),
       turn("Previous", cursors.slice(0, -1), first), turn("Next", [...cursors, next], !next));
     return [content, (next || !first) && controls];
   });
 }
 
-// Keep a page's input in the address, for links and for the Back button.
-export function remember(query) {
-  const text = String(new URLSearchParams(Object.entries(query).filter(([, value]) => value)));
-  history.replaceState(null, "", location.hash.split("?")[0] + (text && `?${text}`) || "#/");
+const addressQuery = () => new URLSearchParams(location.hash.replace(/^[^?]*/, ""));
+
+// Keep a page's state in the address, for links and for the Back button. Empty values leave it.
+export function remember(changes) {
+  const query = addressQuery();
+  for (const [name, value] of Object.entries(changes)) {
+    if (value) query.set(name, value);
+    else query.delete(name);
+  }
+  const place = location.hash.split("?")[0] || "#/";
+  history.replaceState(null, "", query.size ? `${place}?${query}` : place);
 }

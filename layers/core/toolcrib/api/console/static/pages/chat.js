@@ -1,63 +1,122 @@
-import { get, getAll, path, send } from "../api.js";
-import { follow } from "../follow.js";
-import { drawSteps } from "../timeline.js";
-import { action, empty, fill, h, load, problem, runLink, when } from "../ui.js";
+import { drafts, get, path, send } from "../api.js";
+import { WAITING_MS, follow, hasEnded } from "../follow.js";
+import { drawSteps, stepsOf } from "../timeline.js";
+import { action, count, empty, fill, h, load, pager, problem, runLink, when } from "../ui.js";
 
 const TURNS_AT_ONCE = 10;
+const THREADS_A_PAGE = 20;
 
 const nonce = () => crypto.getRandomValues(new Uint32Array(4)).join("-");
-// Threads are listed by id, so a time that counts down puts the newest chats on the first page.
-const newThreadId = () => `chat-${(1e13 - Date.now()).toString(36)}-${nonce().slice(-4)}`;
+const page = document.documentElement;
+const atEnd = () => page.scrollHeight - page.scrollTop - page.clientHeight < 80;
+const toEnd = () => (page.scrollTop = page.scrollHeight);
 
-async function threadLinks(current) {
-  const { threads } = await get("threads");
-  threads.sort((a, b) => b.created_at - a.created_at);
-  return threads.map(({ thread_id: id, created_at }) =>
-    h("a", { href: path`#/chat/${id}`, ariaCurrent: id === current ? "page" : null },
-      when(created_at), h("span.mono.muted.clip", id)));
+async function threadLinks(current, cursor) {
+  const { threads, next_cursor } = await get("threads", { cursor, limit: THREADS_A_PAGE });
+  const links = threads.map(({ thread_id: id, created_at, first_message }) =>
+    h("a", { href: path`#/chat/${id}`, title: id, ariaCurrent: id === current ? "page" : null },
+      h("span.clip", first_message), h("small.muted", when(created_at))));
+  return [links, next_cursor];
 }
 
-// Change the page, and stay at its end if the reader was there.
-function anchored(change) {
-  const page = document.documentElement;
-  const atEnd = page.scrollHeight - page.scrollTop - page.clientHeight < 80;
-  change();
-  if (atEnd) requestAnimationFrame(() => (page.scrollTop = page.scrollHeight));
-}
-
-async function turn({ run_id, message }, signal) {
+// Resolves to a message with its run. The element has the `run`, and `refresh` and `cancel`.
+async function turn({ run_id, message }, signal, around) {
   const [steps, answer, controls] = [h(".card.timeline"), h(".stack", { ariaLive: "polite" }), h("")];
-  let status;
-  const show = (run, events) => anchored(() => {
-    drawSteps(steps, events, (step) => step.kind !== "model");
-    if (status === run.status) return;
-    status = run.status;
-    fill(answer, run.text && h("p.prose", run.text), run.error && problem(run.error),
-      ["queued", "running"].includes(status) && h("p.muted.live", "Working…"));
-  });
-  await load(controls, () => follow(run_id, signal, show));
-  return h("article.stack", h("p.prose.said", message), steps, answer, controls,
+  const article = h("article.stack", h("p.prose.said", message), steps, controls, answer,
     h("small", runLink(run_id, "Timeline")));
+  // Claude's text beside its calls is a step. Its last text is the answer.
+  const keep = (step) => step.kind !== "model" || (step.said.length > 0 && step.chose.length > 0);
+  function show(run, events, complete) {
+    drawSteps(steps, stepsOf(events, complete), keep);
+    if (article.run?.status !== run.status) {
+      fill(answer, run.text && h("p.prose", run.text), run.error && problem(run.error),
+        ["queued", "running"].includes(run.status) && h("p.muted.live", "Working…"));
+    }
+    article.run = run;
+  }
+  await load(controls, async () => {
+    const { cards, refresh, cancel } = await follow(run_id, signal, show, around);
+    Object.assign(article, { refresh, cancel });
+    return cards;
+  });
+  return article;
+}
+
+// What a new message does to the run that is first in the thread's queue.
+function effectOn(run) {
+  if (!run?.pending.length) return "";
+  if (run.user) return `A message now will wait until ${run.user}'s run has ended.`;
+  return `Sending a message declines ${count(run.pending.length, "waiting call")} and cancels that run.`;
 }
 
 export default async function chat({ id, signal }) {
   const [threads, turns] = [h("nav", { ariaLabel: "Threads" }), h(".turns")];
-  const thread_id = id || newThreadId();
-  const earlier = id ? await getAll(path`threads/${id}`, "messages") : [];
+  const thread_id = id || `chat-${nonce()}`;
+  const listThreads = () => pager(threads, "threads", (cursor) => threadLinks(id, cursor));
   const welcome = empty("Ask for something that a tool can do",
     "Claude searches the catalog, calls what it finds and remembers this thread. The calls are real.");
+  const effect = h("p.warn.effect", { role: "status" });
+  const cue = h("button.cue", { hidden: true, onclick: toEnd }, "New activity below");
+  addEventListener("scroll", () => atEnd() && (cue.hidden = true), { signal });
 
+  const unended = () => [...turns.children].filter(({ run }) => run && !hasEnded(run));
+  // It has a place of its own beside the message, where no card can come to lie.
+  const cancel = action("button", "Cancel run", async () => {
+    await unended()[0]?.cancel();
+    input.focus({ preventScroll: true });
+  });
+  function describe() {
+    cancel.hidden = !unended().length;
+    fill(effect, effectOn(unended()[0]?.run));
+  }
+
+  // Change the page. It stays at its end if the reader was there, unless that would move a card.
+  function around(change) {
+    const [wasAtEnd, card, height] = [atEnd(), turns.querySelector(".pending"), page.scrollHeight];
+    change();
+    describe();
+    if (signal.aborted) return;
+    if (wasAtEnd && !card?.isConnected) toEnd();
+    else if (page.scrollHeight > height && !atEnd()) cue.hidden = false;
+  }
+
+  let cursor;
+  async function unreadMessages() {
+    const messages = [];
+    let history;
+    do {
+      history = await get(path`threads/${thread_id}`, { cursor: history?.next_cursor ?? cursor });
+      messages.push(...history.messages);
+    } while (history.next_cursor);
+    cursor = history.later_cursor;
+    return messages;
+  }
+  const turnsOf = (messages) => Promise.all(messages.map((each) => turn(each, signal, around)));
+
+  // Messages may come from another tab or program too. One read at a time keeps them in order.
+  let reading = Promise.resolve();
+  async function readNew() {
+    const added = id ? await turnsOf(await unreadMessages()) : [];
+    if (added.length) around(() => turns.append(...added));
+  }
+  const catchUp = () => (reading = reading.then(readNew, readNew));
+
+  const earlier = id ? await unreadMessages() : [];
   const more = action("button.quiet", "Show earlier messages", showEarlier);
   async function showEarlier() {
-    turns.prepend(...await Promise.all(earlier.splice(-TURNS_AT_ONCE).map((m) => turn(m, signal))));
+    turns.prepend(...await turnsOf(earlier.splice(-TURNS_AT_ONCE)));
     more.hidden = !earlier.length;
+    describe();
   }
 
   // Sending the same text again after a lost reply must not start a second run.
   let idempotency_key = nonce();
   const input = h("textarea", {
-    rows: 2, autofocus: true, ariaLabel: "Message", placeholder: "Message Claude",
-    oninput: () => (idempotency_key = nonce()),
+    rows: 2, autofocus: true, ariaLabel: "Message", placeholder: "Message Claude", value: drafts.get(id),
+    oninput() {
+      idempotency_key = nonce();
+      drafts.set(id, input.value);
+    },
     onkeydown(event) {
       if (event.key !== "Enter" || event.shiftKey || event.isComposing) return;
       event.preventDefault();
@@ -65,26 +124,37 @@ export default async function chat({ id, signal }) {
     },
   });
   const submit = action("button.primary", "Send", async () => {
-    const message = input.value;
+    const [message, warned] = [input.value, effect.textContent];
     if (!message.trim()) return;
-    const body = { message, thread_id, wait_seconds: 0, idempotency_key };
-    const run = await send("POST", "runs", body);
-    if (signal.aborted) return;
+    await Promise.all([catchUp(), ...unended().map((each) => each.refresh())]);
+    if (effect.textContent && effect.textContent !== warned) {
+      throw new Error("A call has begun to wait, so the message was not sent. Look at it first.");
+    }
+    await send("POST", "runs", { message, thread_id, wait_seconds: 0, idempotency_key });
     if (input.value === message) input.value = "";
+    drafts.set(id, "");
+    if (signal.aborted) return;
     if (!id) {
       id = thread_id;
       history.replaceState(null, "", path`#/chat/${id}`);
-      load(threads, () => threadLinks(id));
+      welcome.remove();
+      listThreads();
     }
-    const added = await turn({ run_id: run.id, message }, signal);
-    welcome.remove();
-    anchored(() => turns.append(added));
+    drafts.set(id, input.value);
+    await Promise.all([catchUp(), ...unended().map((each) => each.refresh())]);
+    toEnd();
   });
 
-  load(threads, () => threadLinks(id));
+  listThreads();
   await showEarlier();
-  setTimeout(() => signal.aborted || scrollTo(0, document.body.scrollHeight));
+  setTimeout(() => signal.aborted || toEnd());
+  // A failure here is passed over. The next read, or sending, tries again.
+  const timer = setInterval(() => {
+    if (signal.aborted) clearInterval(timer);
+    else if (!document.hidden) catchUp().catch(() => {});
+  }, WAITING_MS);
   return h(".chat",
     h("aside", h("a.button", { href: "#/chat" }, "New thread"), threads),
-    h(".thread", more, !id && welcome, turns, h(".ask.composer", input, submit)));
+    h(".thread", more, !id && welcome, turns,
+      h(".composer", cue, effect, h(".ask", input, cancel, submit))));
 }

@@ -6,12 +6,31 @@ import {
 // Anthropic's advice is three to five.
 const MOST_HOT = 5;
 
+// A form that gives a tool the query as a hint, or the mark that a tool has it.
+function mending(miss) {
+  const mended = (name) => [badge("mended", "good"), "A hint of", toolLink(name)];
+  if (miss.hinted) return h(".row.mend", mended(miss.hinted));
+  const name = h("input", {
+    ariaLabel: `Tool for ${miss.query}`, placeholder: "The tool that it should find",
+    onkeydown: (event) => event.key === "Enter" && add.click(),
+  });
+  const add = action("button", "Add as hint", async () => {
+    if (!name.value.trim()) throw new Error("Name a tool first.");
+    const tool = await get(path`tools/${name.value.trim()}`);
+    await send("PATCH", path`tools/${tool.name}`, { hints: [...new Set([...tool.hints, miss.query])] });
+    fill(form, mended(tool.name)).querySelector("a").focus();
+  });
+  const form = h(".row.mend", name, add);
+  return form;
+}
+
 function misses(items) {
   if (!items.length) return empty("", "None in these runs.");
   return table(items, {
     "Query.wide.prose": (miss) => [link(path`#/search?q=${miss.query}`, miss.query), " ",
       miss.by_pattern && badge("regex"),
-      miss.found.length > 0 && h(".row.muted.found", "Found", miss.found.map(toolLink))],
+      miss.found.length > 0 && h(".row.muted.found", "Found", miss.found.map(toolLink)),
+      !miss.by_pattern && mending(miss)],
     "Runs.number": (miss) => number(miss.runs),
     Latest: (miss) => runLink(miss.run_id, "Timeline"),
   });
