@@ -42,6 +42,7 @@ if TYPE_CHECKING:
     from toolcrib.search.search import Search
     from toolcrib.sources.store import Sources
     from toolcrib.sources.sync import Imports
+    from toolcrib.sources.tasks import SourceTasks
     from toolcrib.targets.targets import Targets
 
 # The local indexer works in slices of this length, so that a process can end between two.
@@ -135,6 +136,12 @@ class App:
         return Imports(self.sources, self.backend, self.targets)
 
     @_part
+    def source_tasks(self) -> SourceTasks:
+        from toolcrib.sources.tasks import SourceTasks
+
+        return SourceTasks(self.sources, self.imports, self.backend)
+
+    @_part
     def deliveries(self) -> Deliveries:
         from toolcrib.delivery.deliveries import Deliveries
 
@@ -199,6 +206,8 @@ class App:
                 self.deliveries.deliver(task.id)
             case "sync":
                 self.imports.sync_on_schedule(task.id)
+            case "source":
+                self.source_tasks.work(task.id)
             case "index":
                 if not self.indexer.catch_up(min(deadline, self.clock() + _INDEX_SLICE_S)):
                     self.backend.queue.send(task)

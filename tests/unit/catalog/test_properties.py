@@ -37,18 +37,25 @@ def junk(keys):
 
 
 def check_admission(raw):
-    with suppress(Invalid):
+    """Return whether it is admitted. Only the first admission may refuse it."""
+    try:
         result = admit(raw)
-        check_tool(result.entry or result.definition())
-        assert admit(result.model_dump(mode="json")) == result
+    except Invalid:
+        return False
+    check_tool(result.entry or result.definition())
+    assert admit(result.model_dump(mode="json")) == result
+    return True
 
 
 @pytest.mark.parametrize("keyword", KEYWORDS)
 def test_no_value_of_a_keyword_gets_an_invalid_schema_in(keyword):
+    admitted = 0
     for atom in [None, True, 0, -1, 1.5, {}, [], *WORDS]:
         for value in (atom, [atom], [atom, atom], {"a": atom}, {"a": [atom, atom]}):
-            check_admission(taking(a={keyword: value}))
-            check_admission(tool("t", input_schema={keyword: value}))
+            admitted += check_admission(taking(a={keyword: value}))
+            admitted += check_admission(tool("t", input_schema={keyword: value}))
+
+    assert admitted
 
 
 @settings(max_examples=400)
@@ -56,9 +63,14 @@ def test_no_value_of_a_keyword_gets_an_invalid_schema_in(keyword):
 def test_any_schema_is_refused_or_accepted_by_claude(schema):
     check_admission(tool("t", input_schema=schema))
     check_admission(taking(a=schema))
-    with suppress(Invalid):
+    try:
         forgiven = upgrade(taking(a=schema)["input_schema"], forgiving=True).root
+    except Invalid:
+        assert not check_admission(taking(a=schema))
+    else:
         check_admission(tool("t", input_schema=forgiven))
+    # As a value it is no schema, so nothing in it is a reason to refuse the tool.
+    assert check_admission(taking(a={"default": schema}))
 
 
 KEYS = [
@@ -76,6 +88,7 @@ KEYS = [
 @given(st.dictionaries(st.sampled_from(KEYS), junk(KEYS), max_size=2))
 def test_any_definition_is_refused_or_accepted_by_claude(fields):
     check_admission(from_any({**tool("t"), **fields}))
+    assert check_admission(from_any({**tool("t"), "x-note": fields}))
 
 
 NAMES = st.sampled_from(["a", "c[]", "b<", "名"])

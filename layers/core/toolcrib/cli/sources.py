@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from datetime import datetime
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
 
 # A diff shows this many lines of each kind, and a dry run shows all.
 _MAX_LINES = 20
+_POLL_S = 0.5
 
 commands = typer.Typer(help="List, sync, change and remove sources.", invoke_without_command=True)
 
@@ -69,22 +71,26 @@ def sync(
     dry_run: options.DryRun = False,
     loosen: options.Loosen = False,
     background: Annotated[
-        bool, typer.Option("--background", help="Leave a large source to the server's worker.")
+        bool, typer.Option("--background", help="Queue the sync, and do not wait for it.")
     ] = False,
     as_json: AsJson = False,
 ) -> None:
     """Read sources again, and show what changed."""
+    from toolcrib.client.connection import Local
     from toolcrib.errors import ToolcribError
     from toolcrib.formats.refusal import Refusal
     from toolcrib.operations.sources import SyncRequest, sync_source
     from toolcrib.sources.report import Report
 
     report = Report(dry_run=dry_run)
-    body = SyncRequest(dry_run=dry_run, loosen=loosen, background=background)
     with connection() as c:
+        # However small a source was, its document may now take longer than a request may.
+        queued = background or not isinstance(c, Local)
+        body = SyncRequest(dry_run=dry_run, loosen=loosen, background=queued)
         for name in names or _syncable(c):
             try:
-                report.add(c.send(sync_source, name, body))
+                reply = c.send(sync_source, name, body)
+                report.add(reply if background else _followed(c, reply))
             except ToolcribError as exc:
                 report.refused.append(Refusal(name=name, reason=f"{exc} Nothing was removed."))
         finish(c, report, as_json)
@@ -95,12 +101,15 @@ def sync(
 def set_(name: str, as_json: AsJson = False, **settings: Any) -> None:
     """Change a source's settings. An empty value clears a filter or the base URL."""
     from toolcrib.client.connection import Local
-    from toolcrib.operations.sources import set_source
+    from toolcrib.operations.sources import get_source, set_source
     from toolcrib.sources.source import SourceSettings
 
     stated = options.settings_in(settings)
     with connection() as c:
         source = c.send(set_source, name, SourceSettings(**stated))
+        while source.unfinished == "change":
+            time.sleep(_POLL_S)
+            source = c.send(get_source, name)
         if "auth" in stated:
             if source.origin:
                 note(f"The credentials go only to {source.origin}.")
@@ -116,8 +125,23 @@ def remove(name: str, as_json: AsJson = False) -> None:
     """Remove a source with its tools."""
     from toolcrib.operations.sources import delete_source
 
-    report = send(delete_source, name)
+    with connection() as c:
+        report = _followed(c, c.send(delete_source, name))
     print_reply(report, f"Removed {name} and {count(len(report.removed))}.", as_json)
+
+
+def _followed(c: Connection, reply: Report) -> Report:
+    """If the work was left to the worker, wait for its report."""
+    from toolcrib.errors import Unavailable
+    from toolcrib.operations.sources import get_source_task
+
+    if reply.task_id is None:
+        return reply
+    while not (task := c.send(get_source_task, reply.task_id)).report:
+        if task.error:
+            raise Unavailable(task.error)
+        time.sleep(_POLL_S)
+    return task.report
 
 
 def _syncable(c: Connection) -> list[str]:
@@ -134,8 +158,8 @@ def _syncable(c: Connection) -> list[str]:
 
 
 def _row(source: Source) -> tuple[object, ...]:
-    synced = "unfinished"
-    if source.synced_at:
+    synced = f"unfinished {source.unfinished or 'import'}"
+    if source.synced_at and not source.unfinished:
         synced = f"{datetime.fromtimestamp(source.synced_at):%Y-%m-%d %H:%M}"
     server = getattr(source.server, "url", getattr(source.server, "command", ""))
     return (

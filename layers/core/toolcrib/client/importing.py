@@ -5,7 +5,7 @@ Documents are read here, and go to the server in requests that a deployed API ca
 
 import secrets
 import sys
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
@@ -132,6 +132,7 @@ class Import:
             report.notes += [f"The source {twin} came from here too, and stays." for twin in twins]
         source = (stored or Source(name=name)).updated(settings)
         listing = list_document(document, place if has_folder else None, source)
+        listing.check_filters()
         import_id = None if self._dry_run else secrets.token_hex(8)
         upload = ops.UploadRequest(
             kind=kind,
@@ -171,7 +172,9 @@ class Import:
             raise Invalid(f"{', '.join(extra)}: this is a setting of a source. Add --source NAME.")
         settings = SourceSettings(**self._stated)
         listing = list_document(document, place, settings)
+        listing.check_filters()
         self._report.refused += listing.refused
+        self._report.notes += listing.notes
         # With no source to hold the rule, it is written into each tool.
         if settings.approval != "writes":
             for raw in listing.tools.values():
@@ -219,21 +222,34 @@ class Import:
                 if name != self._name:
                     self._claim(name, lambda other: other.kind == "mcp")
                 print(f"Asking {name} for its tools.", file=sys.stderr)
-                self._server(name, each)
+                self._server(name, each, shares_filters=len(servers) > 1)
             except ToolcribError as exc:
                 self._report.refused.append(Refusal(name=name, reason=str(exc)))
 
-    def _server(self, name: str, configured: mcp_config.ConfiguredServer) -> None:
+    def _server(
+        self, name: str, configured: mcp_config.ConfiguredServer, *, shares_filters: bool = False
+    ) -> None:
         if configured.server is None:
             raise Invalid(str(configured.refusal))
         settings, connection = self._settings(server=configured.server), self._connection
         if isinstance(connection, Local):
             # The file's own tokens serve for this one listing. They never leave this process.
-            job = Job(LOCAL, name, dry_run=self._dry_run, loosen=self._loosen)
+            job = Job(
+                LOCAL,
+                name,
+                dry_run=self._dry_run,
+                loosen=self._loosen,
+                shares_filters=shares_filters,
+            )
             report = connection.app.imports.load(job, settings, configured.inline)
             report.notes += mcp_config.missing_secrets(configured, connection.app.backend.secrets)
         else:
-            body = ops.ImportRequest(settings=settings, dry_run=self._dry_run, loosen=self._loosen)
+            body = ops.ImportRequest(
+                settings=settings,
+                dry_run=self._dry_run,
+                loosen=self._loosen,
+                shares_filters=shares_filters,
+            )
             report = connection.send(ops.import_source, name, body)
         self._report.add(report)
 
@@ -243,12 +259,16 @@ class Import:
         sources = {source.name: source for source in export.sources}
         # Each batch carries the sources of its tools. The first also takes those that have none.
         empty = sources.keys() - {str(record.source) for record in export.tools}
+        unsent = Counter(str(record.source) for record in export.tools)
         for batch in _with_progress(export.tools):
+            unsent -= Counter(str(record.source) for record in batch)
             wanted, empty = {str(record.source) for record in batch} | empty, set()
             body = ops.RestoreRequest(
                 sources=[sources[name] for name in sorted(wanted & sources.keys())],
                 tools=batch,
+                unfinished=sorted(wanted & unsent.keys()),
                 dry_run=self._dry_run,
+                loosen=self._loosen,
             )
             self._report.add(self._connection.send(ops.restore_tools, body))
         self._report.refused = list(dict.fromkeys(self._report.refused))

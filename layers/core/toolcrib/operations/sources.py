@@ -6,13 +6,13 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from toolcrib.access.caller import Caller
 from toolcrib.bootstrap import App
-from toolcrib.errors import Invalid
 from toolcrib.formats.refusal import Refusal
 from toolcrib.operations import operation
 from toolcrib.operations.tools import MAX_TOOLS, after, page_by_name
 from toolcrib.sources.report import Report
 from toolcrib.sources.source import Kind, Source, SourceSettings, check_name
 from toolcrib.sources.stored_tool import StoredTool
+from toolcrib.sources.tasks import SourceTask, is_too_large
 
 _BOUND = r"^[A-Za-z0-9_-]{0,64}$"
 
@@ -31,11 +31,13 @@ class _Update(_Request):
 
 class SyncRequest(_Update):
     background: bool = False
-    """Leave it to the worker, for a source that takes longer than a request may."""
+    """Leave it to the worker. A large source's sync always is."""
 
 
 class ImportRequest(_Update):
     settings: SourceSettings
+    shares_filters: bool = False
+    """The filters are for several sources, so one that matches nothing here gets only a note."""
 
 
 class _Step(_Request):
@@ -62,7 +64,9 @@ class PruneRequest(_Step):
     """Leave the tools after this name alone."""
 
 
-class RestoreRequest(_Request):
+class RestoreRequest(_Update):
+    unfinished: list[str] = Field([], max_length=MAX_TOOLS)
+    """The sources that have more tools in later batches."""
     sources: list[Source] = Field([], max_length=MAX_TOOLS)
     tools: list[StoredTool] = Field([], max_length=MAX_TOOLS)
 
@@ -95,31 +99,46 @@ def import_source(app: App, caller: Caller, name: str, body: ImportRequest) -> R
     """Import a source from the `location` or MCP `server` in its settings."""
     from toolcrib.sources.sync import Job
 
-    job = Job(caller, name, dry_run=body.dry_run, loosen=body.loosen)
+    job = Job(
+        caller, name, dry_run=body.dry_run, loosen=body.loosen, shares_filters=body.shares_filters
+    )
     return app.imports.load(job, body.settings)
 
 
 @operation("PATCH", "/v1/sources/{name}", "admin")
 def set_source(app: App, caller: Caller, name: str, body: SourceSettings) -> Source:
     """Change some settings. Filters and addresses show in the tools at the next sync."""
-    return app.sources.change(caller, name, body)
+    app.sources.begin_change(caller, name, body)
+    if is_too_large(app.sources.get(name), caller):
+        app.source_tasks.start(caller, SourceTask(source=name, kind="change"))
+    else:
+        app.sources.finish_change(name)
+    return app.sources.get(name)
 
 
 @operation("DELETE", "/v1/sources/{name}", "admin")
 def delete_source(app: App, caller: Caller, name: str) -> Report:
-    """Remove a source with its tools and their overrides."""
-    return app.sources.remove(name)
+    """Remove a source with its tools and their overrides. The worker removes a large one."""
+    if not is_too_large(app.sources.get(name), caller):
+        return app.sources.remove(name)
+    app.sources.note(name, unfinished="removal")
+    return app.source_tasks.start(caller, SourceTask(source=name, kind="removal"))
 
 
 @operation("POST", "/v1/sources/{name}/sync", "admin")
 def sync_source(app: App, caller: Caller, name: str, body: SyncRequest = SyncRequest()) -> Report:  # noqa: B008
     """Read a source again. This never loosens approval, or sends calls anywhere new, by itself."""
-    if not body.background:
+    if not body.background and not is_too_large(app.sources.get(name), caller):
         return app.imports.sync(caller, name, dry_run=body.dry_run, loosen=body.loosen)
-    if body.dry_run or body.loosen:
-        raise Invalid("A sync in the background takes neither dry_run nor loosen.")
-    app.imports.sync_later(caller, name)
-    return Report(notes=["The sync is queued. The source will show how it ended."])
+    app.imports.check_syncable(caller, name)
+    task = SourceTask(source=name, kind="sync", dry_run=body.dry_run, loosen=body.loosen)
+    return app.source_tasks.start(caller, task)
+
+
+@operation("GET", "/v1/source-tasks/{task_id}", "admin")
+def get_source_task(app: App, caller: Caller, task_id: str) -> SourceTask:
+    """Read a sync or removal that was left to the worker. It is kept for a day after it ends."""
+    return app.source_tasks.get(task_id)
 
 
 @operation("POST", "/v1/sources/{name}/tools", "admin")
@@ -164,4 +183,11 @@ def restore_tools(app: App, caller: Caller, body: RestoreRequest) -> Report:
     from toolcrib.sources.export import Export, restore
 
     part = Export(sources=body.sources, tools=body.tools)
-    return restore(app.sources, caller, part, body.dry_run)
+    return restore(
+        app.sources,
+        caller,
+        part,
+        dry_run=body.dry_run,
+        loosen=body.loosen,
+        unfinished=body.unfinished,
+    )

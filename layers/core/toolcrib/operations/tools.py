@@ -89,7 +89,7 @@ def put_tool(app: App, caller: Caller, name: str, body: Definition) -> Tool:
     from toolcrib.formats.definitions import from_any
     from toolcrib.sources import edits
 
-    return edits.put_tool(app.sources, caller, name, from_any(body.root))
+    return _shown(edits.put_tool(app.sources, caller, name, from_any(body.root)))
 
 
 @operation("PATCH", "/v1/tools/{name}", "admin")
@@ -97,7 +97,7 @@ def set_tool(app: App, caller: Caller, name: str, body: ToolSettings) -> Tool:
     """Override some of a tool's settings, through syncs and imports. Null takes one back."""
     from toolcrib.sources import edits
 
-    return edits.set_tool(app.sources, caller, name, body)
+    return _shown(edits.set_tool(app.sources, caller, name, body))
 
 
 @operation("DELETE", "/v1/tools/{name}", "admin")
@@ -105,7 +105,7 @@ def delete_tool(app: App, caller: Caller, name: str) -> Tool:
     """Remove a tool. A source's tool stays away until the source is imported again."""
     from toolcrib.sources import edits
 
-    return edits.delete_tool(app.sources, caller, name)
+    return _shown(edits.delete_tool(app.sources, caller, name))
 
 
 def after(cursor: str | None) -> str:
@@ -118,12 +118,18 @@ def page_by_name(items: Iterable[Named], limit: int = MAX_TOOLS) -> tuple[list[N
     return page(((item.name, item) for item in items), limit)
 
 
+def _shown(tool: Tool) -> Tool:
+    """Imports set `allow_slashes` unasked, and 0.1.0's `Client` refuses a tool that has it."""
+    is_imported = tool.allow_slashes and tool.source
+    return tool.model_copy(update={"allow_slashes": False}) if is_imported else tool
+
+
 def _visible(tools: Iterable[Tool], caller: Caller) -> Iterator[Tool]:
     """Yield the tools that the caller may see, as the caller may see them."""
     for tool in tools:
         if not caller.may_use(tool.name):
             continue
         if caller.role == "admin":
-            yield tool
+            yield _shown(tool)
         elif tool.enabled:
             yield tool.model_copy(update={"target": None, "auth": None, "allow_slashes": False})

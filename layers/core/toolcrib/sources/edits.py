@@ -76,6 +76,8 @@ def _replace(sources: Sources, caller: Caller, name: str, raw: Json) -> Tool:
     old = edit.tool
     if old.original and not raw.get("original"):
         raw = {**raw, "original": old.original.model_dump()}
+    if old.source:
+        raw = {"allow_slashes": old.allow_slashes, **raw}  # A GET does not show it.
     tool = under_name(admit({**raw, "name": old.own_name}, old.source), name)
     check_tool(caller, tool, old)
     edited = set(differences(old, tool))

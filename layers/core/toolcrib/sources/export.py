@@ -1,6 +1,6 @@
 """The whole catalog as one document, and the way back."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from heapq import merge
 from itertools import groupby
 from operator import attrgetter
@@ -15,7 +15,7 @@ from toolcrib.catalog.names import is_tool_name, prefix_of
 from toolcrib.catalog.tool import Json, Tool
 from toolcrib.errors import Invalid, explain
 from toolcrib.formats.documents import is_url
-from toolcrib.sources.plan import Plan, Stored, check_tool
+from toolcrib.sources.plan import Plan, Stored, check_tool, with_policy
 from toolcrib.sources.report import Report
 from toolcrib.sources.source import STATUS, Source
 from toolcrib.sources.store import Sources, replanned
@@ -23,6 +23,9 @@ from toolcrib.sources.stored_tool import SCHEMA_FIELDS, StoredTool
 
 FORMAT = "toolcrib-catalog"
 VERSION = 1
+
+# From the rule under which the fewest tools wait.
+_STRICTNESS = ("never", "destructive", "writes")
 
 
 class Export(BaseModel):
@@ -67,20 +70,45 @@ def export(
             yield first.but() if isinstance(first, StoredTool) else StoredTool.of(first)
 
 
-def restore(sources: Sources, caller: Caller, part: Export, dry_run: bool) -> Report:
-    """Restore part of an export: some tools, and the sources that they belong to."""
+def restore(
+    sources: Sources,
+    caller: Caller,
+    part: Export,
+    *,
+    dry_run: bool,
+    loosen: bool,
+    unfinished: Collection[str],
+) -> Report:
+    """Restore part of an export: some tools, and the sources that they belong to.
+
+    Without `loosen`, no tool stops needing approval. The `unfinished` sources have more to come.
+    """
     report, restored = Report(dry_run=dry_run), {}
     for source in part.sources:
         with report.refusing(source.name):
-            restored[source.name] = _restore_source(sources, caller, source, dry_run)
-    report.add(_restore_tools(sources, caller, restored, part.tools, dry_run))
+            kept = source if loosen else _with_strictest_approval(sources, source, report)
+            restored[source.name] = _restore_source(sources, caller, kept, report)
+    exported = None if loosen else {source.name: source for source in part.sources}
+    report.add(_restore_tools(sources, caller, restored, part.tools, exported, dry_run))
     if not dry_run:
         for source in restored.values():
             sources.catch_up(source)
+            if source.name not in unfinished:
+                sources.finish(source.name, "import")
     return report
 
 
-def _restore_source(sources: Sources, caller: Caller, source: Source, dry_run: bool) -> Source:
+def _with_strictest_approval(sources: Sources, source: Source, report: Report) -> Source:
+    stored = sources.find(source.name)
+    if not stored or _STRICTNESS.index(stored.approval) <= _STRICTNESS.index(source.approval):
+        return source
+    report.notes.append(
+        f"{source.name} keeps --approval {stored.approval}. --loosen accepts {source.approval}."
+    )
+    return source.but(approval=stored.approval)
+
+
+def _restore_source(sources: Sources, caller: Caller, source: Source, report: Report) -> Source:
     stored, now = sources.find(source.name), sources.clock()
     if caller != LOCAL and source.location and not is_url(source.location):
         # The path belongs to another machine.
@@ -88,9 +116,18 @@ def _restore_source(sources: Sources, caller: Caller, source: Source, dry_run: b
     old = stored or Source(name=source.name)
     source.check(caller, old)
     source = source.but(**old.model_dump(include=STATUS)).but(synced_at=now).scheduled(now)
-    if not dry_run and (stored is None or stored.differs_from(source)):
+    source = source.but(unfinished="import")
+    if stored and stored.differs_from(source):
+        then, today = (each.model_dump(exclude=STATUS) for each in (source, stored))
+        changed = ", ".join(key for key in then if then[key] != today[key])
+        report.notes.append(f"The export changes these settings of {source.name}: {changed}.")
+    if report.dry_run:
+        return source
+    if stored is None or stored.differs_from(source):
         sources.update(source.name, lambda _: source)
-        sources.refresh(source.name)  # This reaches any of its tools that the export lacks.
+        report.add(sources.refresh(source.name))  # This reaches any tools that the export lacks.
+    else:
+        sources.note(source.name, unfinished="import")
     return source
 
 
@@ -100,16 +137,24 @@ def _restore_tools(
     caller: Caller,
     restored: dict[str, Source],
     records: list[StoredTool],
+    exported: dict[str, Source] | None,
     dry_run: bool,
 ) -> Report:
     stored = sources.read([record.name for record in records if is_tool_name(record.name)])
-    return sources.apply(plan_restore(stored, records, restored, caller), dry_run)
+    return sources.apply(plan_restore(stored, records, restored, caller, exported), dry_run)
 
 
 def plan_restore(
-    stored: Stored, records: list[StoredTool], sources: dict[str, Source], caller: Caller
+    stored: Stored,
+    records: list[StoredTool],
+    sources: dict[str, Source],
+    caller: Caller,
+    exported: dict[str, Source] | None,
 ) -> Plan:
-    """Admit every record again, since an export may have been edited. Nothing is removed."""
+    """Admit every record again, since an export may have been edited. Nothing is removed.
+
+    `exported` has the sources as the export gives them. None lets tools stop needing approval.
+    """
     plan = Plan(stored)
     seen: set[str] = set()
     for given in records:
@@ -124,9 +169,29 @@ def plan_restore(
             # Overrides can be taken back later, so the tool must also pass without them.
             for each in (record, record.but(overrides={})):
                 check_tool(caller, each.tool(source), old)
+            if old and old.requires_approval and exported is not None:
+                record = _held(plan, record, old, source, exported)
             if record.state == "listed" or old is None:
                 plan.put(record, source)
     return plan
+
+
+def _held(
+    plan: Plan, record: StoredTool, old: Tool, source: Source | None, exported: dict[str, Source]
+) -> StoredTool:
+    """Keep a waiting tool's policy if the export would let it run without approval."""
+    wanted = record.tool(exported[source.name] if source else None)
+    if record.state != "listed" or wanted.requires_approval:
+        return record
+    plan.report.held.append(record.name)
+    earlier = plan.stored.records.get(record.name) or StoredTool.of(old)
+    held = record.but(
+        definition=with_policy(record.definition, earlier.judged(source)),
+        overrides=with_policy(record.overrides, earlier.overrides),
+    )
+    if held.tool(source).requires_approval:
+        return held
+    return held.but(overrides=held.overrides | {"requires_approval": True})
 
 
 def _checked(record: StoredTool, sources: dict[str, Source]) -> tuple[StoredTool, Source | None]:

@@ -1,7 +1,7 @@
 """Reading: from a document or a server's list to the definitions that an import plans with."""
 
 import json
-from collections.abc import Container
+from collections.abc import Container, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -15,6 +15,7 @@ from toolcrib.errors import Invalid, TooLarge
 from toolcrib.formats.definitions import definitions_in, from_any
 from toolcrib.formats.documents import is_url
 from toolcrib.formats.refusal import Refusal
+from toolcrib.sources.filters import idle_globs, parts_of, tags_of
 from toolcrib.sources.source import Kind, SourceSettings
 
 # Twice the catalog that search is measured with.
@@ -29,6 +30,16 @@ class Listing:
     tools: dict[str, Json] = field(default_factory=dict)
     refused: list[Refusal] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    # The filters that match nothing, as they are written on a command line.
+    idle_filters: list[str] = field(default_factory=list)
+
+    def check_filters(self) -> None:
+        """A mistyped filter would let in the very tools that it was meant to keep out."""
+        if self.idle_filters:
+            raise Invalid(
+                f"No tool matches {', '.join(self.idle_filters)}, so nothing was changed. "
+                "Correct that or leave it out. An empty value clears a stored filter."
+            )
 
     def possible_names(self, source: str | None, skip: Container[str] = ()) -> set[str]:
         """Return every name that the definitions, even refused ones, may have in the catalog."""
@@ -51,10 +62,14 @@ def list_document(document: Any, location: str | None, settings: SourceSettings)
     if kind_of(document) == "openapi":
         from toolcrib.formats.openapi import convert, credentials_option
 
-        found = convert(
-            document, location, settings.base_url, auth=settings.auth, selects=settings.selects
-        )
-        listing = select(found, settings)
+        offered: list[Json] = []
+
+        def selects(raw: Json) -> bool:
+            offered.append(raw)
+            return settings.selects(raw)
+
+        found = convert(document, location, settings.base_url, auth=settings.auth, selects=selects)
+        listing = select(found, settings, offered=offered)
         if not settings.auth and (option := credentials_option(document)):
             listing.notes.append(
                 whole_text(f"The API asks for credentials. Import it again with {option}.")
@@ -62,27 +77,57 @@ def list_document(document: Any, location: str | None, settings: SourceSettings)
         return listing
     if len(entries := definitions_in(document)) > MAX_DEFINITIONS:
         raise TooLarge(f"The document has over {MAX_DEFINITIONS:,} definitions. Split it.")
-    raws = [_based(from_any(entry), settings.base_url) for entry in entries]
-    return select(raws, settings, foreign=is_url(location or ""))
+    given = [from_any(entry) for entry in entries]
+    raws = [_based(raw, settings.base_url) for raw in given]
+    listing = select(raws, settings, foreign=is_url(location or ""))
+    if settings.base_url and not settings.auth and raws == given:
+        listing.notes.append("--base-url is not used, because no tool's URL starts with `/`.")
+    return listing
 
 
-def select(found: list[Any], settings: SourceSettings, *, foreign: bool = False) -> Listing:
-    """Apply the filters. Nothing left is an error, so that it removes nothing."""
+def select(
+    found: list[Any],
+    settings: SourceSettings,
+    *,
+    foreign: bool = False,
+    offered: Sequence[Json] = (),
+) -> Listing:
+    """Apply the filters. Nothing left is an error, so that it removes nothing.
+
+    `offered` has the names and tags of any tools that a reader has left out already.
+    """
     raws = [each for each in found if not isinstance(each, Refusal)]
     chosen = [raw for raw in raws if not isinstance(raw, dict) or settings.selects(raw)]
     listing = _listing(chosen, foreign)
     for each in found:
         if isinstance(each, Refusal) and (each.name is None or settings.selects_name(each.name)):
             listing.refused.append(each)
+    listing.idle_filters = _idle_filters([*offered, *found], settings)
     if not listing.tools and not listing.refused:
         filtered = settings.include or settings.exclude or settings.tags or settings.read_only
+        idle = ", ".join(listing.idle_filters)
+        cause = f" No tool matches {idle}." if idle else ""
         raise Invalid(
-            "The filters leave none of its tools, so nothing was changed. Globs match names "
-            "without the source's prefix."
+            f"The filters leave none of its tools, so nothing was changed.{cause}"
             if filtered
             else "It lists no tools, so nothing was changed."
         )
     return listing
+
+
+def _idle_filters(found: list[Any], settings: SourceSettings) -> list[str]:
+    raws = [each for each in found if isinstance(each, dict)]
+    names = {str(raw.get("name")) for raw in raws}
+    names |= {each.name for each in found if isinstance(each, Refusal) and each.name}
+    idle = [
+        f"--{option} {glob!r}"
+        for option, globs in (("include", settings.include), ("exclude", settings.exclude))
+        for glob in idle_globs(globs, names, settings.source_name)
+    ]
+    for tag in parts_of(settings.tags):
+        if not any(tag.lower() in tags_of(raw) for raw in raws):
+            idle.append(f"--tag {tag!r}")
+    return idle
 
 
 def listing_of(entries: list[Any]) -> Listing:

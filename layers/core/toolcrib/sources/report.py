@@ -29,6 +29,8 @@ class Report(BaseModel):
     """How many of the stored tools run without approval."""
     notes: list[str] = []
     dry_run: bool = False
+    task_id: str | None = None
+    """Set if the work was left to the worker. The task's own report then says what was done."""
 
     @contextmanager
     def refusing(self, name: str) -> Iterator[None]:

@@ -4,7 +4,6 @@ import re
 from collections import Counter
 from collections.abc import Iterable
 from contextlib import suppress
-from fnmatch import fnmatchcase
 from typing import Annotated, Literal
 from urllib.parse import urlsplit
 
@@ -16,6 +15,7 @@ from toolcrib.catalog.target import Auth, McpServer, StdioServer, Url, check_hea
 from toolcrib.catalog.tool import MAX_TIMEOUT_S, Json
 from toolcrib.errors import Forbidden, Invalid
 from toolcrib.formats.documents import holds_login, is_url
+from toolcrib.sources.filters import matches, parts_of, tags_of
 
 ApprovalPolicy = Literal["writes", "destructive", "never"]
 Kind = Literal["definitions", "openapi", "mcp"]
@@ -114,9 +114,9 @@ class SourceSettings(BaseModel):
     timeout_seconds: float = Field(30, gt=0, le=MAX_TIMEOUT_S)
 
     include: list[_Text] = Field([], max_length=1000)
-    """Take only tools whose own names match one of these globs."""
+    """Take only tools whose names match one of these globs."""
     exclude: list[_Text] = Field([], max_length=1000)
-    """Leave out tools whose own names match one of these globs."""
+    """Leave out tools whose names match one of these globs."""
     tags: list[_Text] = Field([], max_length=1000)
     """Take only tools that have one of these tags."""
     read_only: bool = False
@@ -125,16 +125,20 @@ class SourceSettings(BaseModel):
     sync_minutes: int | None = Field(None, ge=1, le=525_600)
     """Sync this often."""
 
+    @property
+    def source_name(self) -> str | None:
+        return None
+
     def selects_name(self, name: str) -> bool:
-        included = not self.include or any(fnmatchcase(name, glob) for glob in self.include)
-        return included and not any(fnmatchcase(name, glob) for glob in self.exclude)
+        def matches_any(globs: list[str]) -> bool:
+            return any(matches(glob, name, self.source_name) for glob in parts_of(globs))
+
+        return (not self.include or matches_any(self.include)) and not matches_any(self.exclude)
 
     def selects(self, raw: Json) -> bool:
-        tags = raw.get("tags")
-        tags = {str(tag).lower() for tag in tags} if isinstance(tags, list) else set()
         return (
             self.selects_name(str(raw.get("name")))
-            and (not self.tags or any(tag.lower() in tags for tag in self.tags))
+            and (not self.tags or any(tag.lower() in tags_of(raw) for tag in parts_of(self.tags)))
             and (not self.read_only or raw.get("read_only") is True)
         )
 
@@ -151,6 +155,14 @@ class Source(SourceSettings):
     """What went wrong in the last sync, or what it left for an admin to decide."""
     sync_error_at: float | None = None
     next_sync_at: float | None = None
+    unfinished: Literal["import", "sync", "change", "removal"] | None = Field(
+        None, exclude_if=lambda work: work is None
+    )
+    """The work that has begun to write its tools, and is under way or has broken off."""
+
+    @property
+    def source_name(self) -> str:
+        return self.name
 
     def but(self, **changes: object) -> "Source":
         return self.model_copy(update=changes)
@@ -210,4 +222,4 @@ SHAPING = {
     "timeout_seconds",
 }
 # What describes a source's last sync, and is no setting.
-STATUS = {"tool_count", "synced_at", "sync_error", "sync_error_at", "next_sync_at"}
+STATUS = {"tool_count", "synced_at", "sync_error", "sync_error_at", "next_sync_at", "unfinished"}

@@ -17,8 +17,9 @@ from toolcrib.access.caller import Caller
 from toolcrib.alarms import clear_alarm, set_alarm
 from toolcrib.catalog.catalog import Catalog, scan_names
 from toolcrib.catalog.names import is_tool_name, prefix_of, tool_name
-from toolcrib.errors import Conflict, NotFound
+from toolcrib.errors import Conflict, Invalid, NotFound
 from toolcrib.ports import ABSENT, Store, Task, Write
+from toolcrib.sources.filters import idle_globs
 from toolcrib.sources.listing import Listing
 from toolcrib.sources.plan import Plan, Stored, digester, plan_refresh, plan_removal
 from toolcrib.sources.report import Report
@@ -104,28 +105,41 @@ class Sources:
 
         self.update(name, change)
 
-    def change(self, caller: Caller, name: str, settings: SourceSettings) -> Source:
-        """Change settings. Filters and addresses show in the tools at the next sync."""
-        source = self.get(name).changed_by(caller, settings, self.clock())
+    def begin_change(self, caller: Caller, name: str, settings: SourceSettings) -> None:
+        """Save settings. `finish_change` takes them to the tools."""
+        old = self.get(name)
+        source = old.changed_by(caller, settings, self.clock())
         origin = None
         if source.auth and not source.origin:
             origin = main_origin(r.definition for r in self.read_source(name).listed(name))
-        self.save(caller, name, settings, origin)
-        self.refresh(name)
-        return self.get(name)
+        # With earlier filters, some of the source's names are not known here.
+        if source.exclude and not (old.include or old.exclude or old.tags or old.read_only):
+            names = [row.value.own_name for row in self.records(prefix=prefix_of(name))]
+            if idle := idle_globs(source.exclude, names, name):
+                raise Invalid(f"No tool matches --exclude {idle[0]!r}, so nothing was changed.")
+        self.save(caller, name, settings, origin, unfinished=old.unfinished or "change")
+
+    def finish_change(self, name: str) -> Report:
+        report = self.refresh(name)
+        self.finish(name, "change")
+        return report
+
+    def finish(self, name: str, work: str) -> None:
+        """Clear the mark of unfinished work, unless it is another's."""
+        self.update(name, lambda s: s.but(unfinished=None) if s and s.unfinished == work else s)
 
     @replanned
-    def refresh(self, name: str) -> None:
+    def refresh(self, name: str) -> Report:
         """Apply the source's settings to its tools, or remove them if it is gone."""
         source = self.find(name)
         if source is None:
-            self._remove_tools(name)
-            return
+            return Report(removed=self._remove_tools(name))
         stored = self.read_source(name)
         stored.tools = {tool.name: tool for tool in self._catalog.scan(prefix=prefix_of(name))}
-        self.apply(plan_refresh(stored, source))
+        report = self.apply(plan_refresh(stored, source))
         self.note(name, tool_count=len(stored.listed(name)))
         self.catch_up(source)
+        return report
 
     def catch_up(self, used: Source) -> None:
         """Refresh the tools if the source's settings changed while they were being written."""
@@ -135,6 +149,7 @@ class Sources:
 
     def remove(self, name: str) -> Report:
         self.get(name)
+        self.note(name, unfinished="removal")
         # The tools go first, so that a removal that breaks off can be repeated.
         removed = self._remove_tools(name)
         self.update(name, lambda source: None)

@@ -14,7 +14,7 @@ from toolcrib.catalog.target import StdioServer
 from toolcrib.errors import Invalid, ToolcribError
 from toolcrib.formats import documents
 from toolcrib.formats.mcp import list_tools
-from toolcrib.ports import Backend, Task
+from toolcrib.ports import Backend
 from toolcrib.sources.listing import Listing, kind_of, list_document, select
 from toolcrib.sources.plan import plan_import, plan_prune
 from toolcrib.sources.report import Report
@@ -65,6 +65,8 @@ class Job:
     dry_run: bool = False
     loosen: bool = False
     sync: bool = False
+    # Its filters are for several servers, so they need not match a tool of this one.
+    shares_filters: bool = False
 
 
 class Imports:
@@ -80,6 +82,11 @@ class Imports:
         source = self._sources.find(job.name) or Source(name=job.name)
         source = source.changed_by(job.caller, settings, self._sources.clock())
         kind, listing = self._read(job.caller, source, inline)
+        if job.sync or job.shares_filters:
+            # What a filter once matched may be gone, and that must not stop every later sync.
+            listing.notes += [f"No tool of {job.name} matches {f}." for f in listing.idle_filters]
+        else:
+            listing.check_filters()
         if not job.sync:
             job = self.begin(job, settings)
         store = partial(self.store, job, kind, settings)
@@ -105,6 +112,9 @@ class Imports:
             raise Invalid(f"The source {job.name!r} was removed during the sync.")
         source = (old or Source(name=job.name)).changed_by(job.caller, settings, sources.clock())
         source = source.but(kind=kind)
+        # A sender of batches may not have applied the filters.
+        chosen = {name: raw for name, raw in listing.tools.items() if source.selects_name(name)}
+        listing = replace(listing, tools=chosen)
         if source.auth and not source.origin:
             source = source.but(origin=main_origin(listing.tools.values()))
         # An admin who imports a local file of definitions is trusted to have read it.
@@ -118,7 +128,10 @@ class Imports:
         plan.report.dry_run = job.dry_run
         # A new source is created only if it gets a tool.
         if not job.dry_run and (old or plan.report.stored):
-            sources.save(job.caller, job.name, settings, source.origin, kind=kind)
+            # The last step clears this mark. A sync that changes nothing needs none.
+            is_marked = plan.tools if job.sync else plan.report.stored
+            mark = {"unfinished": "sync" if job.sync else "import"} if is_marked else {}
+            sources.save(job.caller, job.name, settings, source.origin, kind=kind, **mark)
             sources.apply(plan)
             sources.catch_up(source)
         return plan.report
@@ -143,13 +156,19 @@ class Imports:
         elif not after and not through:
             sources.note(job.name, tool_count=len(stored.listed(job.name)) - len(report.removed))
         if through is None:
-            sources.note(job.name, synced_at=sources.clock(), sync_error=None, sync_error_at=None)
+            sources.note(
+                job.name,
+                synced_at=sources.clock(),
+                sync_error=None,
+                unfinished=None,
+                sync_error_at=None,
+            )
         return report
 
     def sync(
         self, caller: Caller, name: str, *, dry_run: bool = False, loosen: bool = False
     ) -> Report:
-        self._check_syncable(caller, name)
+        self.check_syncable(caller, name)
         # A sync repeats the latest import, so it gives way to a new one and ends none.
         job = Job(caller, name, self._sources.latest_import(name), dry_run, loosen, sync=True)
         try:
@@ -166,11 +185,6 @@ class Imports:
     def _note_error(self, name: str, error: str) -> None:
         self._sources.note(name, sync_error=error, sync_error_at=self._sources.clock())
 
-    def sync_later(self, caller: Caller, name: str) -> None:
-        self._check_syncable(caller, name)
-        self._sources.note(name, next_sync_at=self._sources.clock())
-        self._backend.queue.send(Task("sync", name))
-
     def sync_on_schedule(self, name: str) -> None:
         """Sync if it is due. A failure is noted on the source, and the next round tries again."""
         due, now = False, self._sources.clock()
@@ -185,7 +199,7 @@ class Imports:
             with suppress(ToolcribError):
                 self.sync(LOCAL, name)
 
-    def _check_syncable(self, caller: Caller, name: str) -> None:
+    def check_syncable(self, caller: Caller, name: str) -> None:
         source = self._sources.get(name)
         if isinstance(source.server, StdioServer):
             check_commands(caller)
@@ -210,7 +224,10 @@ class Imports:
         raws = list_tools(self._targets, source.server, source.auth, inline)
         # The source lends its credentials, so that changing them there changes them everywhere.
         raws = [{key: value for key, value in raw.items() if key != "auth"} for raw in raws]
-        return "mcp", select(raws, source)
+        listing = select(raws, source)
+        if source.base_url and not source.auth:
+            listing.notes.append("--base-url is not used: calls go to the MCP server itself.")
+        return "mcp", listing
 
     def _notes_on_credentials(self, source: Source) -> list[str]:
         if source.auth is None:

@@ -1,5 +1,6 @@
 """Makes one set of arguments of an operation's parameters and body, and says where each goes."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Callable
 from contextlib import suppress
@@ -18,7 +19,13 @@ from toolcrib.catalog.target import (
 )
 from toolcrib.catalog.tool import Json
 from toolcrib.errors import Invalid
-from toolcrib.formats.openapi.document import Document, mapping, plain, security_schemes
+from toolcrib.formats.openapi.document import (
+    Document,
+    is_reference,
+    mapping,
+    plain,
+    security_schemes,
+)
 from toolcrib.formats.openapi.operations import FAULTS, ApiOperation, described
 from toolcrib.formats.openapi.schemas import MAX_SCHEMA_BYTES, Schemas, Shape, Shapes, TooBig
 from toolcrib.targets.http.encoding import BINARY, FORM, MULTIPART, essence, is_json, is_text
@@ -58,6 +65,11 @@ class Arguments:
         self._shapes = Shapes(document)
         self._schemas = Schemas(self._shapes)
         self._routes = _Routes(operations, document.spend)
+        # The operations that send a whole resource, by their paths and their bodies' references.
+        self._writers: dict[str, list[ApiOperation]] = defaultdict(list)
+        for each in operations:
+            for key in _body_keys(each) if each.method in ("POST", "PUT") else ():
+                self._writers[key].append(each)
         self._filled = _filled_elsewhere(document, operations, auth)
 
     def plan(self, operation: ApiOperation) -> tuple[Json, Json]:
@@ -66,8 +78,26 @@ class Arguments:
         # parameters go unlisted. They can still be given.
         for whole, shown in ((False, None), (True, None), (True, MAX_LISTED_PARAMETERS)):
             with suppress(TooBig):
-                return self._plan(operation, _plan_body(self._shapes, operation, whole), shown)
+                body = _plan_body(self._shapes, operation, whole, self._whole_bodies(operation))
+                return self._plan(operation, body, shown)
         raise Invalid(f"The names of its parameters alone take over {MAX_SCHEMA_BYTES:,} bytes.")
+
+    def _whole_bodies(self, operation: ApiOperation) -> list[Any]:
+        """For a PATCH, return the schemas with which the same resource is created or replaced.
+
+        Documents use one schema for both, and what it requires holds only for those.
+        """
+        if operation.method != "PATCH":
+            return []
+        collection = "/".join(_segments(operation.path)[:-1])
+        keys = [*_body_keys(operation), collection]
+        writers = {each.key: each for key in keys for each in self._writers.get(key, ())}
+        schemas = []
+        for schema in chain.from_iterable(map(_body_schemas, writers.values())):
+            with suppress(*FAULTS):  # Another operation's fault is not this one's.
+                self._shapes.of(schema)
+                schemas.append(schema)
+        return schemas
 
     def _plan(
         self, operation: ApiOperation, body: _BodyPlan, shown: int | None
@@ -143,10 +173,20 @@ class Arguments:
             media_type, media = next(iter(content.items()))
             how["media_type"], schema = str(media_type), mapping(media).get("schema")
         if place == "path":
-            routes = self._routes.rivals(operation, name)
-            if name in operation.spanning or any(parameter.get(key) is True for key in _SPANNING):
+            pattern = str(self._shapes.of(schema).keywords.get("pattern", ""))
+            # A slash outside a character class, as in `docks/[^/]+`, is part of every value.
+            steps = re.sub(r"\[[^]]*\]", "_", pattern).replace("\\/", "/").strip("^$").split("/")
+            is_marked = any(parameter.get(key) is True for key in _SPANNING)
+            spans = name in operation.spanning or is_marked or len(steps) > 1
+            routes = self._routes.rivals(operation, name, spans)
+            if spans:
                 how["slashes"] = True
-                routes = [route for route in routes if route != "/*"]
+            if len(steps) > 1:
+                # The pattern tells this operation from its rivals, if all of a value must fit it.
+                if "|" in pattern or not (pattern.startswith("^") and pattern.endswith("$")):
+                    schema = {"pattern": f"^(?:{pattern})$", "allOf": [schema]}
+                own = {f"/{step.lower()}" for step in steps}
+                routes = [route for route in routes if route not in own]
             if routes and self._shapes.of(schema).allows("string"):
                 how["routes"] = routes
                 self._shapes.spend(len(routes))
@@ -182,7 +222,20 @@ def _names(operation: ApiOperation) -> set[str]:
     return names
 
 
-def _plan_body(shapes: Shapes, operation: ApiOperation, whole: bool) -> _BodyPlan:
+def _body_schemas(operation: ApiOperation) -> list[Any]:
+    content = mapping(operation.body.get("content"))
+    return [mapping(media).get("schema") for media in content.values()]
+
+
+def _body_keys(operation: ApiOperation) -> list[str]:
+    """Return an operation's path, and the references that are its body's schemas."""
+    references = [each["$ref"] for each in _body_schemas(operation) if is_reference(each)]
+    return ["/".join(_segments(operation.path)), *references]
+
+
+def _plan_body(
+    shapes: Shapes, operation: ApiOperation, whole: bool, whole_bodies: list[Any]
+) -> _BodyPlan:
     """`whole` makes one argument of a body whose fields could be arguments."""
     body = operation.body
     content = {str(k): mapping(v) for k, v in mapping(body.get("content")).items()}
@@ -192,7 +245,9 @@ def _plan_body(shapes: Shapes, operation: ApiOperation, whole: bool) -> _BodyPla
 
     media_type, media = _choose_media(shapes, content)
     schema = media.get("schema")
-    shape = shapes.of(schema)
+    if essence(media_type) == "application/merge-patch+json":
+        whole_bodies = [schema]  # By RFC 7396, any field may be left out.
+    shape = shapes.of(shapes.partial(schema, whole_bodies))
     fields = shapes.fields(shape)
     kind, needed = essence(media_type), body.get("required") is True
     if bodiless and not (fields or shape.choices or needed):
@@ -212,7 +267,7 @@ def _plan_body(shapes: Shapes, operation: ApiOperation, whole: bool) -> _BodyPla
         description = f"The request's body, {kind}, as {form}.{outline} {said}"
         return _whole(plan, {"type": "string", "description": description}, needed)
 
-    required = shapes.required(shape, fields)
+    required = shapes.needed(shape, fields)
     others = shape.children.get("additionalProperties", True)
     # Fields are arguments only where that says all that the body's own schema does.
     if (
@@ -224,7 +279,7 @@ def _plan_body(shapes: Shapes, operation: ApiOperation, whole: bool) -> _BodyPla
         # Many documents forget `required: true`, so only an explicit false is believed.
         or (required and body.get("required") is False)
     ):
-        return _whole(plan, described(schema, body), needed)
+        return _whole(plan, shapes.partial(described(schema, body), whole_bodies), needed)
     target["required"] = needed or (is_json(kind) and "required" not in body and not bodiless)
     plan.arguments, plan.required, plan.others, plan.shape = fields, required, others, shape
     return plan
@@ -310,7 +365,7 @@ class _Routes:
                 by_last = self._rests[operation.method, *segments[:at]]
                 by_last.setdefault(segments[-1], []).append(segments[at:])
 
-    def rivals(self, operation: ApiOperation, name: str) -> list[str]:
+    def rivals(self, operation: ApiOperation, name: str, spans: bool) -> list[str]:
         """Return the values that a placeholder must not take, as `Parameter.routes` has them."""
         written = operation.path.partition("?")[0].rstrip("/").split("/")
         if f"{{{name}}}" not in written:
@@ -325,8 +380,10 @@ class _Routes:
         for first, *rest in others:
             extra = len(rest) - len(own_rest)
             if extra >= 0 and all(map(_alike, own_rest, rest[extra:])):
-                found.add(f"/{rest[0]}" if extra else first)
-        return sorted(found - {"*"})
+                # A value that spans segments may pass through `/keys`, if it does not end there.
+                end = "$" if spans and extra == 1 else ""
+                found.add(f"/{rest[0]}{end}" if extra else first)
+        return sorted(found - ({"*", "/*", "/*$"} if spans else {"*"}))
 
 
 def _alike(one: str, other: str) -> bool:

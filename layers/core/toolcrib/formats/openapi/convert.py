@@ -30,7 +30,7 @@ from toolcrib.formats.openapi.operations import (
     read_operations,
 )
 from toolcrib.formats.refusal import Refusal
-from toolcrib.targets.http.encoding import is_json
+from toolcrib.targets.http.encoding import essence, is_json
 
 _NO_SERVER = (
     "The document names no server that can be used. Give the API's address with --base-url, "
@@ -83,7 +83,13 @@ def convert(
             results.append(Refusal(name=name, reason=str(exc)))
             continue
         target |= {"type": "http", "method": operation.method, "url": server + target["url"]}
-        if accept := _json_reply(document, operation):
+        if target["body"] and (stated := _stated_type(document, operation, "content-type")):
+            # It may add a version or a charset, but the body is encoded for the declared type.
+            declared = target["body"]["media_type"]
+            if essence(stated) == essence(declared) or (is_json(stated) and is_json(declared)):
+                target["body"]["media_type"] = stated
+        accept = _stated_type(document, operation, "accept") or _json_reply(document, operation)
+        if accept:
             target["headers"] = {"Accept": accept}
         raw |= {
             "description": _description(operation),
@@ -120,6 +126,22 @@ def _description(operation: ApiOperation) -> str:
     text = "\n\n".join(filter(None, parts)) or f"{operation.method} {operation.path} {shared}"
     lead = "Deprecated. " if operation.spec.get("deprecated") is True else ""
     return shorten(lead + text.strip(), MAX_DESCRIPTION_CHARS)
+
+
+def _stated_type(document: Document, operation: ApiOperation, header: str) -> str | None:
+    """Return the value that a parameter gives the `Accept` or the `Content-Type` header."""
+    for parameter in operation.parameters:
+        if (parameter["in"], parameter["name"].lower()) != ("header", header):
+            continue
+        schema = document.follow(parameter.get("schema"))
+        values = [schema.get("default"), schema.get("const"), *listed(schema.get("enum"))]
+        values += [parameter.get("example"), schema.get("example")]
+        texts = [each for each in values if isinstance(each, str)]
+        types = [each for each in texts if "/" in each and each.isascii() and each.isprintable()]
+        # JSON is what Claude reads best, so another type is taken only if it has to be.
+        fallback = types[0] if types and parameter.get("required") in (True, "true") else None
+        return next(filter(is_json, types), fallback)
+    return None
 
 
 def _json_reply(document: Document, operation: ApiOperation) -> str | None:

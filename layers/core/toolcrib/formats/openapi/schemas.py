@@ -8,7 +8,7 @@ import json
 import math
 import re
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -104,6 +104,42 @@ class Shapes:
         if shape.children.get("additionalProperties") is False:
             return [name for name in names if name in fields]
         return [name for name in names if name in fields or name not in shape.properties]
+
+    def needed(self, shape: Shape, fields: Json) -> list[str]:
+        """Return the required fields of a body, but for those that the API fills in."""
+
+        def has_default(name: str) -> bool:
+            keywords = self.of(fields[name]).keywords if name in fields else {}
+            # A field with one possible value tells which of several forms is meant.
+            is_tag = "const" in keywords or len(listed(keywords.get("enum"))) == 1
+            return keywords.get("default") is not None and not is_tag
+
+        return [name for name in self.required(shape, fields) if not has_default(name)]
+
+    def partial(self, node: Any, whole: list[Any], depth: int = 4) -> Any:
+        """Return a node like this one, which does not require what the `whole` nodes require."""
+        shape, others = self.of(node), [self.of(each) for each in whole]
+        if not depth or not others or not (shape.properties or shape.choices):
+            return node
+        self.spend(len(shape.properties) * len(others))
+        dropped = {name for other in others for name in other.required}
+        properties = {}
+        for name, child in shape.properties.items():
+            inner = [other.properties[name] for other in others if name in other.properties]
+            properties[name] = self.partial(child, inner, depth - 1)
+        forms = [form for other in others for options in other.choices for form in options]
+        choices = [
+            [self.partial(o, forms, depth - 1) for o in options] for options in shape.choices
+        ]
+        required = [name for name in shape.required if name not in dropped]
+        if (required, properties, choices) == (shape.required, shape.properties, shape.choices):
+            return node
+        stand_in = {"partial": node}
+        changed = replace(
+            shape, required=required, properties=properties, choices=choices, fields=None
+        )
+        self._known[id(stand_in)] = stand_in, changed
+        return stand_in
 
     def _parts(self, node: Any) -> dict[int, Json]:
         """Return the node and all that it includes, outermost first."""
@@ -369,7 +405,9 @@ class _Writer:
         fields = self._shapes.fields(shape)
         if fields or level == 1:
             schema["properties"] = {k: self._write(v, level, above, k) for k, v in fields.items()}
-        if required := self._shapes.required(shape, fields):
+        # A parameter is sent only if it is given, so at the root a default excuses none.
+        find_required = self._shapes.required if level == 1 else self._shapes.needed
+        if required := find_required(shape, fields):
             schema["required"] = required
         for key, child in shape.children.items():
             if isinstance(child, bool):
