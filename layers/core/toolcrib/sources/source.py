@@ -153,7 +153,7 @@ class Source(SourceSettings):
     synced_at: float | None = None
     sync_error: str | None = None
     """What went wrong in the last sync, or what it left for an admin to decide."""
-    sync_error_at: float | None = None
+    sync_error_at: float | None = Field(None, exclude_if=lambda at: at is None)
     next_sync_at: float | None = None
     unfinished: Literal["import", "sync", "change", "removal"] | None = Field(
         None, exclude_if=lambda work: work is None
