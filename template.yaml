@@ -18,6 +18,10 @@ Parameters:
     Type: String
     Default: ""
     Description: A workspace of Claude Platform on AWS, to use in place of an API key.
+  AnthropicWorkspaceId:
+    Type: String
+    Default: ""
+    Description: The workspace to act in, for an API key that is not scoped to one.
   ClaudeBaseUrl:
     Type: String
     Default: https://api.anthropic.com
@@ -178,6 +182,7 @@ Globals:
       Variables:
         TOOLCRIB_MODEL: !Ref Model
         TOOLCRIB_CLAUDE_WORKSPACE_ID: !Ref ClaudeWorkspaceId
+        TOOLCRIB_ANTHROPIC_WORKSPACE_ID: !Ref AnthropicWorkspaceId
         TOOLCRIB_THREAD_DAYS: !Ref ThreadDays
         TOOLCRIB_QUEUE_TOOLS: !Ref QueueTools
         TOOLCRIB_SLACK_TOOLS: !Ref SlackTools
@@ -685,6 +690,22 @@ Resources:
       Dimensions: [{Name: service, Value: !Ref AWS::StackName}]
       Statistic: Sum
       Period: 300
+      EvaluationPeriods: 1
+      ComparisonOperator: GreaterThanThreshold
+      Threshold: 0
+      TreatMissingData: notBreaching
+      AlarmActions: !If [Notified, [!Ref AlarmTopicArn], []]
+
+  ClaudeUnavailableAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmDescription: Claude refuses the account or is down, so chats fail and jobs wait. The log has the cause.
+      Namespace: toolcrib
+      MetricName: ClaudeUnavailable
+      Dimensions: [{Name: service, Value: !Ref AWS::StackName}]
+      Statistic: Sum
+      # Longer than a job's longest pause, so that the alarm stays on while jobs wait.
+      Period: 1200
       EvaluationPeriods: 1
       ComparisonOperator: GreaterThanThreshold
       Threshold: 0

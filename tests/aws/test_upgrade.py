@@ -24,7 +24,9 @@ class InProcess(App):
     """The functions' store and bucket, with threads for workers, which share the test's clock."""
 
     def __init__(self, settings, clock):
-        self._queue = ThreadQueue(lambda task: self.work(task, clock() + 900))
+        self._queue = ThreadQueue(
+            lambda task: self.work(task, clock() + 900), lambda task: task.kind
+        )
         backend = replace(
             AwsApp(settings).backend,
             queue=self._queue,

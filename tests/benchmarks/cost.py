@@ -90,13 +90,16 @@ class CountingStore:
         self.by_partition[partition].update(units)
 
     def send(self, task, delay_s=0):
-        """Stands for the queue too, which these features do not need."""
+        """Stands for the queue too. A run is worked at once, so that its cost is counted."""
+        if task.kind == "run":
+            self.work(task)
 
 
 def count_features(folder, size, url):
     local = LocalApp(Settings(home=folder, prefetch=False, caller_starts_per_minute=10**6))
     store = CountingStore(local.backend.store)
     app = App(local.settings, replace(local.backend, store=store, queue=store))
+    store.work = lambda task: app.work(task, app.clock() + 900)
     definitions = invented_tools(size, url)
     (folder / "tools.json").write_text(json.dumps(definitions))
     key = app.keys.create(Caller(name="bot", role="admin"))[1]

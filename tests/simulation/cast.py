@@ -120,18 +120,14 @@ class Person:
             idempotency_key=self._name,
             wait_seconds=0,
         )
-        direct, inline = None, self._random.random() < 0.3
+        direct = None
         if self._random.random() < 0.15:
             name, arguments = self._random.choice(["send", "pay"]), {"n": self._world.number()}
             direct = {"type": "tool_use", "id": "call", "name": name, "input": arguments}
             request = request.model_copy(update={"thread_id": None})
 
         def start(app, caller):
-            run = app.runs.start(caller, request, direct)
-            if inline:
-                app.driver.advance(run.id, app.clock() + 25, inline=True)
-                return run
-            return runs.settle(app, caller, run, 0)
+            return runs.settle(app, caller, app.runs.start(caller, request, direct), 0)
 
         if self._random.random() < 0.2:
             self._world.scheduler.start(Process("twin"), lambda: self._request(start))

@@ -21,6 +21,7 @@ from toolcrib.claude.client import new_client
 from toolcrib.errors import Invalid, NotFound
 from toolcrib.migration import MigratingStore
 from toolcrib.ports import Backend, Task
+from toolcrib.runs.owners import Owners
 from toolcrib.runs.run_settings import RunSettings
 from toolcrib.settings import AwsSettings, Settings
 
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
     import anthropic
 
     from toolcrib.access.caller import Caller
+    from toolcrib.backends.local.owners import LocalOwners
     from toolcrib.catalog.tool import Tool
     from toolcrib.delivery.deliveries import Deliveries
     from toolcrib.runs.budgets import Budgets
@@ -68,10 +70,11 @@ else:
 
 
 class App:
-    # Whether a request takes its run's first steps itself, which saves a trip through the queue.
-    works_inline = True
+    # Whether a request is cut off if it takes longer than its longest wait.
+    is_behind_gateway = True
     # How long 0.1.0 may work beside this release: a stack's update, and a worker's 15 minutes.
     overlap_s = 3600
+    owners = Owners()
 
     def __init__(
         self, settings: Settings, backend: Backend, clock: Callable[[], float] = time.time
@@ -157,7 +160,7 @@ class App:
     def journal(self) -> Journal:
         from toolcrib.runs.journal import Journal
 
-        return Journal(self.backend, self.deliveries, self._run_settings, self.clock)
+        return Journal(self.backend, self.owners, self.deliveries, self._run_settings, self.clock)
 
     @_part
     def discovery(self) -> Discovery:
@@ -177,6 +180,7 @@ class App:
     def driver(self) -> Driver:
         from toolcrib.runs.driver import Driver
         from toolcrib.runs.model_step import ModelStep
+        from toolcrib.runs.outage import Outages
         from toolcrib.runs.tool_step import ToolStep
 
         return Driver(
@@ -184,7 +188,12 @@ class App:
             self.backend.queue,
             self.keys,
             self.discovery,
-            ModelStep(self.claude_client, self.discovery, self.budgets),
+            ModelStep(
+                self.claude_client,
+                self.discovery,
+                self.budgets,
+                Outages(self.backend.store, self.clock),
+            ),
             ToolStep(self.catalog, self.discovery, self.targets, self.backend.blobs),
             self.clock,
         )
@@ -194,6 +203,11 @@ class App:
 
     def request_indexing(self) -> None:
         """Have changed tools embedded, if this app has an indexer at work."""
+
+    def resume(self, run_id: str) -> None:
+        """Have a run worked, because this process's user has started, answered or awaits it."""
+        self.owners.follow(run_id)
+        self.backend.queue.send(Task("run", run_id))
 
     def work(self, task: Task, deadline: float) -> None:
         """Do one task from the queue, and be done by the deadline."""
@@ -238,14 +252,15 @@ class App:
 
 
 class LocalApp(App):
-    # Here the queue costs nothing, and a worker's model call can outlast the request.
-    works_inline = False
+    is_behind_gateway = False
     # Opening the file locks 0.1.0 out at once.
     overlap_s = 0
+    owners: LocalOwners
 
     def __init__(self, settings: Settings, clock: Callable[[], float] = time.time) -> None:
         from toolcrib.backends.aws.cloud import AwsCloud
         from toolcrib.backends.local.blobs import FileBlobs
+        from toolcrib.backends.local.owners import LocalOwners
         from toolcrib.backends.local.queue import ThreadQueue
         from toolcrib.backends.local.secrets import EnvironmentSecrets
         from toolcrib.backends.local.store import SqliteStore
@@ -255,7 +270,8 @@ class LocalApp(App):
         except OSError as exc:
             raise Invalid(f"TOOLCRIB_HOME must name a folder for local data: {exc}") from exc
         self._store = SqliteStore(settings.home / "toolcrib.db")
-        self._queue = ThreadQueue(lambda task: self.work(task, self.clock() + 86_400))
+        self._queue = ThreadQueue(lambda task: self.work(task, self.clock() + 86_400), self._lane)
+        self.owners = LocalOwners(settings.home / "processes", self._store, self._queue)
         backend = Backend(
             store=self._store,
             blobs=FileBlobs(settings.home / "blobs"),
@@ -280,8 +296,13 @@ class LocalApp(App):
         if "driver" in vars(self):
             self.driver.stopping = True
         self._queue.close()
+        self.owners.close()
         if "targets" in vars(self):
             self.targets.close()
+
+    def _lane(self, task: Task) -> str:
+        summary = self.journal.summaries.get(task.id) if task.kind == "run" else None
+        return f"runs of {summary.run.caller}" if summary else task.kind
 
 
 class AwsApp(App):

@@ -50,6 +50,8 @@ class Settings(BaseSettings):
 
     model: str = "claude-sonnet-5-6"
     """The Claude model for runs."""
+    anthropic_workspace_id: str = Field("", pattern=r"^[\w-]*$")
+    """The workspace to act in, for a Claude key that is not scoped to one."""
     instructions: str = ""
     """The operator's part of each new thread's system prompt."""
     prefetch: bool = True

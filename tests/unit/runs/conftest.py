@@ -6,7 +6,7 @@ import pytest
 from toolcrib.access.caller import LOCAL
 from toolcrib.bootstrap import App
 from toolcrib.catalog.admit import admit
-from toolcrib.operations import runs
+from toolcrib.operations import direct_call, runs
 from toolcrib.runs.models import RunRequest
 
 
@@ -36,6 +36,7 @@ class Crib:
     def __init__(self, local):
         self.ahead_s = 0
         self.queued = []
+        self._is_awaited = False
         self._local = local
         self.store = RacedStore(local.backend.store)
         self.deploy()
@@ -52,6 +53,9 @@ class Crib:
 
     def send(self, task, delay_s=0):
         self.queued.append((self.clock() + delay_s, task))
+        if self._is_awaited:
+            self._is_awaited = False
+            self.work()
 
     def work(self):
         """Work the queue until it is empty, and skip its delays."""
@@ -67,7 +71,12 @@ class Crib:
         self.app.catalog.put([admit(tool) for tool in [*tools, *filler]])
 
     def do(self, operation, *args, caller=LOCAL):
-        return operation(self.app, caller, *args)
+        # A direct call always waits for its run, so the queue is worked meanwhile.
+        self._is_awaited = operation is direct_call.call_tool
+        try:
+            return operation(self.app, caller, *args)
+        finally:
+            self._is_awaited = False
 
     def start(self, message="Hello.", caller=LOCAL, **fields):
         request = RunRequest(message=message, **{"thread_id": "chat", "wait_seconds": 0} | fields)

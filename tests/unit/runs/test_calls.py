@@ -259,20 +259,6 @@ def test_a_direct_call_waits_for_the_same_approval(crib, echo, pay):
     assert len(echo.received) == 1
 
 
-def test_a_request_takes_safe_steps_itself_and_leaves_writes_to_the_worker(crib, claude, echo):
-    crib.add(echo.tool("look", read_only=True), echo.tool("pay", requires_approval=False))
-    claude.script(call("look", {}), PAY, say("Done."))
-    run = crib.start()
-    crib.queued.clear()
-
-    crib.app.driver.advance(run.id, crib.clock() + 14, inline=True)
-    assert claude.requests == []
-    crib.app.driver.advance(run.id, crib.clock() + 25, inline=True)
-    assert [received.path for received in echo.received] == ["/look"]
-
-    assert crib.finish(run).text == "Done."
-
-
 def test_a_worker_near_its_deadline_passes_the_run_on(crib, claude, echo):
     crib.add(echo.tool("pay", requires_approval=False, timeout_seconds=300))
     claude.script(PAY, say("Done."))

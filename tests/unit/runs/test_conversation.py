@@ -116,7 +116,7 @@ def test_each_request_of_five_turns_begins_with_the_one_before(crib, claude, ech
     crib.add(*(echo.tool(f"step_{n}", read_only=True) for n in range(5)))
     for n in range(5):
         claude.script(search(f"step_{n}", limit=1), call(f"step_{n}", {}), say(f"Did {n}."))
-        crib.deploy(instructions=f"Version {n}. " * 200)
+        crib.deploy(instructions="Be kind. " * 200)
         crib.add(echo.tool(f"source{n}__hot", defer_loading=False))
         assert crib.ask(f"Do step {n}.", instructions=f"Be brief {n}.").status == "completed"
 

@@ -45,13 +45,12 @@ def test_a_thread_survives_a_run_that_ends_on_an_unfinished_server_call(crib, cl
 
 
 def test_a_call_cut_by_max_tokens_never_runs(crib, claude, echo, note):
-    claude.script(*[call("save_note", {"title": "a"}, stop_reason="max_tokens")] * 2)
+    claude.script(call("save_note", {"title": "a"}, stop_reason="max_tokens"))
 
     run = crib.ask()
 
     assert run.status == "failed" and "max_tokens" in run.error
-    assert [r.body["max_tokens"] for r in claude.requests] == [16_000, 64_000]
-    assert run.usage.model_calls == 2
+    assert [r.body["max_tokens"] for r in claude.requests] == [64_000]
     assert echo.received == []
     assert_thread_goes_on(crib, claude)
 
@@ -79,9 +78,8 @@ def test_a_refused_message_is_reported_and_not_sent_again(crib, claude):
     assert b"forbidden" not in claude.requests[-1].raw and b"the form" in claude.requests[-1].raw
 
 
-@pytest.mark.parametrize("reply", [say(""), say(" \n"), say("Hi.", stop_reason="stop_sequence")])
-def test_an_empty_or_stopped_answer_completes(crib, claude, reply):
-    claude.script(reply)
+def test_an_answer_that_a_stop_sequence_ends_completes(crib, claude):
+    claude.script(say("Hi.", stop_reason="stop_sequence"))
 
     assert crib.ask().status == "completed"
     assert_thread_goes_on(crib, claude)
@@ -173,7 +171,7 @@ def test_a_missing_key_is_named(crib, monkeypatch, tmp_path):
 
 @pytest.mark.parametrize(
     ("setting", "limit"),
-    [("run_max_model_calls", 3), ("run_max_tokens", 500), ("run_max_seconds", 250)],
+    [("run_max_model_calls", 3), ("run_max_tokens", 1500), ("run_max_seconds", 250)],
 )
 def test_a_run_stops_at_its_budget(crib, claude, note, setting, limit):
     def for_ever(request):

@@ -73,7 +73,7 @@ def test_a_worker_gives_way_to_a_stalled_one_that_wakes_and_writes_first(crib):
     thread = journal.summaries.get(crib.start().id).thread
 
     def take_over():
-        return Lease(journal, journal.load(thread), crib.clock() + 900, False, in_background)
+        return Lease(journal, journal.load(thread), crib.clock() + 900, in_background)
 
     stalled = take_over()
     stalled.save()

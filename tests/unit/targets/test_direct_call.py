@@ -12,7 +12,7 @@ def test_a_read_may_outlast_a_requests_wait(stub, tmp_path, monkeypatch, deploye
     stub.answer = lambda seen: time.sleep(0.5) or (200, {}, "report")
     target = {"type": "http", "method": "GET", "url": stub.url}
     with Client(home=tmp_path) as client:
-        client.connection.app.works_inline = deployed
+        client.connection.app.is_behind_gateway = deployed
         client.add({"name": "slow", "input_schema": {}, "read_only": True, "target": target})
 
         assert client.call("slow").content == "report"

@@ -3,28 +3,49 @@
 import asyncio
 import logging
 import socket
+import time
+from weakref import WeakValueDictionary
 
 import uvicorn
 from anyio import to_thread
+from starlette.datastructures import Headers
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from toolcrib.api.app import create_api
 from toolcrib.bootstrap import LocalApp
+from toolcrib.operations.arrival import arrived
 from toolcrib.runs.journal import LEASE_S
 
 _SWEEP_EVERY_S = 5
 # Longer than a request may wait for its run. A client that sends or reads slowly is then cut off.
 _SHUTDOWN_S = 27
-# A request that waits for its run holds a thread.
-_REQUEST_THREADS = 500
+# A request that waits for its run holds a thread. One key has room for a minute's starts, and more.
+_REQUESTS_A_KEY = 750
+_REQUEST_THREADS = 4 * _REQUESTS_A_KEY
 
 log = logging.getLogger(__name__)
+
+
+class _FairShares:
+    """Has a key's requests past its share wait in line, where they hold no thread."""
+
+    def __init__(self, api: ASGIApp) -> None:
+        self._api = api
+        self._shares: WeakValueDictionary[str, asyncio.Semaphore] = WeakValueDictionary()
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        key = Headers(scope=scope).get("authorization", "").partition(" ")[2].strip()
+        share = self._shares.setdefault(key, asyncio.Semaphore(_REQUESTS_A_KEY))
+        with arrived(time.time()):
+            async with share:
+                await self._api(scope, receive, send)
 
 
 class Server(uvicorn.Server):
     def __init__(self, app: LocalApp) -> None:
         # No access log: a path or query may hold anything that a caller has typed.
         config = uvicorn.Config(
-            create_api(app),
+            _FairShares(create_api(app)),
             log_config=None,
             access_log=False,
             lifespan="off",
@@ -32,6 +53,7 @@ class Server(uvicorn.Server):
         )
         super().__init__(config)
         self._app = app
+        app.owners.serve()
 
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
         to_thread.current_default_thread_limiter().total_tokens = _REQUEST_THREADS

@@ -22,4 +22,6 @@ def new_client(
     if isinstance(settings, AwsSettings) and settings.claude_workspace_id:
         workspace_id = settings.claude_workspace_id
         return anthropic.AnthropicAWS(workspace_id=workspace_id, max_retries=retries)
-    return anthropic.Anthropic(api_key=api_key, max_retries=retries)
+    workspace = settings.anthropic_workspace_id
+    headers = {"anthropic-workspace-id": workspace} if workspace else None
+    return anthropic.Anthropic(api_key=api_key, max_retries=retries, default_headers=headers)

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import re
+import socket
 import threading
 from collections import defaultdict
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal, cast
 
@@ -18,12 +20,22 @@ from toolcrib.errors import Invalid, NotFound
 
 if TYPE_CHECKING:
     import anthropic
+    import httpx2
 
 _NO_TOOL_SEARCH = re.compile(r"claude-(instant|[123]|(opus|sonnet)-4($|-[01]\b|-\d{8}))")
 _PASSING_STATUS = (408, 409, 429)
 _PASSING_TYPES = ("rate_limit_error", "api_error", "timeout_error", "overloaded_error")
 # The API gives these two no code. A new segment cures both.
 _OUTGROWN = re.compile(r"prompt is too long|`signature` in `thinking`")
+_ACCOUNT_STATUS = (401, 402, 403)
+_ACCOUNT_TYPES = ("authentication_error", "billing_error", "permission_error")
+# The API reports these as faults of the request, with no code. A real fault of a request begins
+# with the path of its field, and may quote any text.
+_ABOUT_THE_ACCOUNT = re.compile(
+    r"(?!messages\.|tools[.:]|system[.:]).*"
+    r"\b(usage limit|spend(ing)? limit|credit balance|billing|organization|workspace|API key)",
+    re.IGNORECASE,
+)
 _ADVICE = {
     401: " (This is about Claude's credentials, such as ANTHROPIC_API_KEY, not toolcrib's key.)",
     404: " (Check TOOLCRIB_MODEL.)",
@@ -36,6 +48,8 @@ _STREAMED = {"text", "thinking", "signature", "partial_json"}
 _MAX_CALL_BYTES = 4_000_000
 # These may end a reply inside a call. Such a reply is never used.
 _CUT_SHORT = ("max_tokens", "model_context_window_exceeded", "refusal")
+# For a reply that ends before the API has counted it.
+_CHARS_PER_TOKEN = 4
 
 
 @dataclass(frozen=True)
@@ -50,7 +64,8 @@ class Answer:
 class Failure:
     cause: str
     # Passing: try again. Outgrown: try a new segment. Rejected: the request itself is at fault.
-    kind: Literal["passing", "outgrown", "rejected", "permanent"]
+    # Account: no request will pass until someone sees to the key, the bill or a spend limit.
+    kind: Literal["passing", "outgrown", "rejected", "account", "permanent"]
     retry_after_s: float = 0
 
 
@@ -68,7 +83,7 @@ def ask(
     abandoned: threading.Event,
     reply: Reply | None = None,
 ) -> Answer | Failure:
-    """Pass a `reply` to know the tokens of a call that fails, or that is still under way."""
+    """Pass a `reply` to know the tokens of a call that fails, or to hang up on one under way."""
     import anthropic  # Takes seconds, which only a model call should pay.
     import httpx2
 
@@ -88,20 +103,23 @@ def ask(
             stream=True,
             stream_cls=anthropic.Stream[object],
         ) as events:
+            reply.response = events.response
+            if abandoned.is_set():
+                return reply.outcome()
             for event in events:
                 if abandoned.is_set():
                     break
                 reply.add(cast(Json, event))
     except anthropic.APIStatusError as exc:
-        return _failure(exc)
+        return failure_of(exc)
     except (anthropic.APIConnectionError, httpx2.HTTPError) as exc:
         return Failure(f"No answer from Claude's API: {exc}", "passing")
     except NotFound as exc:
-        return Failure(str(exc), "permanent")
+        return Failure(str(exc), "account")
     except (anthropic.CredentialsError, TypeError) as exc:
         if isinstance(exc, TypeError) and "authentication" not in str(exc):
             raise
-        return Failure("There is no key for Claude. Set ANTHROPIC_API_KEY.", "permanent")
+        return Failure("There is no key for Claude. Set ANTHROPIC_API_KEY.", "account")
     return reply.outcome()
 
 
@@ -109,11 +127,31 @@ class Reply:
     """A message, put together from its stream."""
 
     def __init__(self) -> None:
-        self.usage = Usage()
+        self.response: httpx2.Response | None = None
+        self._reported = Usage()
         self._blocks: dict[int, Json] = {}
         self._pieces: defaultdict[tuple[int, str], list[str]] = defaultdict(list)
         self._stop: Json = {}
         self._whole = False
+
+    @property
+    def usage(self) -> Usage:
+        """The API counts output only at a reply's end, so until then it is estimated."""
+        if self._stop:
+            return self._reported
+        chars = sum(len(piece) for pieces in list(self._pieces.values()) for piece in pieces)
+        return self._reported + Usage(output_tokens=chars // _CHARS_PER_TOKEN)
+
+    def hang_up(self) -> None:
+        """End the stream from another thread, so that the API stops writing and billing.
+
+        The reader cannot do that: while Claude thinks only pings arrive, and the SDK hides them.
+        """
+        response = self.response
+        if response and not response.is_closed and "network_stream" in response.extensions:
+            connection = response.extensions["network_stream"].get_extra_info("socket")
+            with suppress(OSError):  # The other side has just closed it.
+                connection.shutdown(socket.SHUT_RDWR)
 
     def add(self, event: Json) -> None:
         match event:
@@ -154,21 +192,31 @@ class Reply:
 
     def _count(self, usage: Json) -> None:
         """Each count is the total so far. One that is missing or null has not changed."""
-        self.usage = Usage(**{name: usage.get(name) or count for name, count in self.usage})
+        self._reported = Usage(**{name: usage.get(name) or n for name, n in self._reported})
 
 
-def _failure(exc: anthropic.APIStatusError) -> Failure:
+def failure_of(exc: anthropic.APIStatusError) -> Failure:
     error = exc.body.get("error") if isinstance(exc.body, dict) else None
     text = str(error.get("message") if isinstance(error, dict) else exc.message)[:1000]
     cause = f"Claude's API answered {exc.type or exc.status_code}: {text}"
     # An error inside a stream arrives with status 200, so its type counts too.
     passing = exc.status_code >= 500 or exc.status_code in _PASSING_STATUS
-    if (passing or exc.type in _PASSING_TYPES) and exc.error_code != "enforced_spend_limit_reached":
+    passing = passing or exc.type in _PASSING_TYPES
+    should_retry = {"true": True, "false": False}.get(
+        exc.response.headers.get("x-should-retry", ""), passing
+    )
+    if should_retry and exc.error_code != "enforced_spend_limit_reached":
         retry_after = exc.response.headers.get("retry-after", "")
         seconds = float(retry_after) if re.fullmatch(r"\d+(\.\d+)?", retry_after) else 0
         return Failure(cause, "passing", seconds)
     if exc.status_code == 413 or _OUTGROWN.search(text):
         return Failure(cause, "outgrown")
-    if exc.status_code == 400:
-        return Failure(cause, "rejected")
-    return Failure(cause + _ADVICE.get(exc.status_code, ""), "permanent")
+    if "workspace" in text.lower():
+        cause += " (Check TOOLCRIB_ANTHROPIC_WORKSPACE_ID.)"
+    else:
+        cause += _ADVICE.get(exc.status_code, "")
+    is_refused = exc.status_code in _ACCOUNT_STATUS or exc.type in _ACCOUNT_TYPES
+    # A rate limit that is not worth another try is a spend limit.
+    if is_refused or exc.type == "rate_limit_error" or _ABOUT_THE_ACCOUNT.match(text):
+        return Failure(cause, "account")
+    return Failure(cause, "rejected" if exc.status_code == 400 else "permanent")

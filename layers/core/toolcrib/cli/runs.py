@@ -44,7 +44,7 @@ _MAX_STEP_CHARS = 160
 def ask(
     message: str,
     thread: Annotated[str | None, typer.Option(metavar="ID", help="Go on in this thread.")] = None,
-    instructions: Annotated[str | None, typer.Option(help="For a new thread's prompt.")] = None,
+    instructions: Annotated[str | None, typer.Option(help="For Claude, from here on.")] = None,
     on_approval: Annotated[Literal["wait", "decline"], typer.Option()] = "wait",
     as_json: AsJson = False,
 ) -> None:

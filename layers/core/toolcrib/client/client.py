@@ -1,8 +1,10 @@
 """The client. Each method is one operation, or a loop over one."""
 
 import re
+import secrets
+import time
 import warnings
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
@@ -27,6 +29,9 @@ from toolcrib.targets.result import ToolResult
 
 if TYPE_CHECKING:
     from toolcrib.client.loop import Loop
+
+# The pauses before a request that starts a run is sent again.
+_RESEND_AFTER_S = (0.2, 1)
 
 
 class Client:
@@ -58,7 +63,8 @@ class Client:
         if idempotency_key and not re.fullmatch("[!-~]{1,256}", idempotency_key):
             raise Invalid("An idempotency key has at most 256 ASCII characters, and no spaces.")
         request = _checked(direct_call.CallRequest, input={} if input is None else input, user=user)
-        reply = self.connection.send(direct_call.call_tool, name, request, idempotency_key)
+        send = partial(self.connection.send, direct_call.call_tool, name, request)
+        reply = _send_with_key(send, idempotency_key)
         if reply.run_id and reply.is_error:  # Its run may not have ended yet.
             run = self.wait(reply.run_id, approve=approve)
             if run.ended:
@@ -108,7 +114,7 @@ class Client:
         if on_event:
             fields["wait_seconds"] = 0
         request = _checked(RunRequest, message=message, thread_id=thread_id, **fields)
-        run = self.connection.send(runs.start_run, request)
+        run = self._start(request)
         if run.ended and not on_event:
             return run
         return self.wait(run.id, on_event=on_event, approve=approve, functions=runnable.values())
@@ -118,7 +124,7 @@ class Client:
         request = _checked(
             RunRequest, message=message, thread_id=thread_id, wait_seconds=0, **fields
         )
-        return self.connection.send(runs.start_run, request)
+        return self._start(request)
 
     def wait(
         self,
@@ -225,8 +231,30 @@ class Client:
     def __exit__(self, *exc_info: object) -> None:
         self.close()
 
+    def _start(self, request: RunRequest) -> Run:
+        def send(key: str) -> Run:
+            keyed = request.model_copy(update={"idempotency_key": key})
+            return self.connection.send(runs.start_run, keyed)
+
+        return _send_with_key(send, request.idempotency_key)
+
     def _settled(self, run: Run) -> Run:
         return run if run.settled else self.wait(run.id)
+
+
+def _send_with_key(send: Callable[[str], R], idempotency_key: str | None) -> R:
+    """A request that got no reply may have started its run. Its key makes a repeat harmless."""
+    key = idempotency_key or secrets.token_hex(16)
+    for pause_s in _RESEND_AFTER_S:
+        try:
+            return send(key)
+        except Unavailable:
+            time.sleep(pause_s)
+    try:
+        return send(key)
+    except Unavailable as exc:
+        exc.args = (f"{exc} To repeat the request safely, give it idempotency_key={key!r}.",)
+        raise
 
 
 def _checked(model: type[R], /, **fields: Any) -> R:

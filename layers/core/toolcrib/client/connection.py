@@ -13,7 +13,6 @@ from toolcrib.access.caller import LOCAL, Caller
 from toolcrib.bootstrap import LocalApp
 from toolcrib.errors import Invalid, RateLimited, ToolcribError, Unauthenticated, Unavailable
 from toolcrib.operations import Operation, P, R
-from toolcrib.ports import Task
 from toolcrib.settings import Settings, read_settings
 
 # Above API Gateway's 29 s, with room for a local server that is reading a large source.
@@ -79,7 +78,7 @@ class Local(Connection):
         return operation(self.app, self._caller(), *args, **kwargs)
 
     def resume(self, run_id: str) -> None:
-        self.app.backend.queue.send(Task("run", run_id))
+        self.app.resume(run_id)
 
     def close(self) -> None:
         self.app.close()

@@ -31,8 +31,9 @@ class _Counter(logging.Handler):
         if "metric" in fields:
             counts[fields["metric"]] = 1
         if record.msg == "run ended":
+            counts[f"Runs{fields['status'].title()}"] = 1
+        if record.msg in ("run ended", "tokens spent after the end"):
             counts |= {
-                f"Runs{fields['status'].title()}": 1,
                 # The API counts what went into the cache or came from it apart from the rest.
                 "InputTokens": sum(
                     n for name, n in fields.items() if name.endswith("input_tokens")

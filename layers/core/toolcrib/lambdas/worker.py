@@ -66,6 +66,8 @@ class Worker:
         caller = Caller(name=QUEUE_CALLER, role="agent", tools=self._settings.queue_tools)
         try:
             request = RunRequest.model_validate_json(record.body.removeprefix("\ufeff"))
+            if request.wait_seconds and "wait_seconds" in request.model_fields_set:
+                raise Invalid("wait_seconds: nothing waits for a job's reply. Use reply_to.")
             key = request.idempotency_key or job_id
             run = self._app.runs.start(caller, request.model_copy(update={"idempotency_key": key}))
         except RateLimited as exc:

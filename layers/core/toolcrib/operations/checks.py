@@ -10,7 +10,7 @@ from pydantic import BaseModel
 from toolcrib.access.caller import Caller
 from toolcrib.bootstrap import App, LocalApp
 from toolcrib.catalog.target import secret_names
-from toolcrib.claude.stream import check_model
+from toolcrib.claude.stream import check_model, failure_of
 from toolcrib.errors import ToolcribError
 from toolcrib.operations import operation
 
@@ -66,13 +66,14 @@ def _claude(app: App) -> Check:
         return Check(name="Claude", status="ok", detail=f"The API takes the key and knows {model}.")
     except anthropic.APIConnectionError:
         detail = f"No answer from {client.base_url}. Check the network and ANTHROPIC_BASE_URL."
-    except anthropic.AuthenticationError:
-        detail = "The API refuses the key. Check ANTHROPIC_API_KEY."
     except anthropic.APIStatusError as exc:
-        if exc.status_code != 404 or model not in exc.message:  # A gateway may lack this route.
-            detail = f"Not confirmed: counting tokens got {exc.status_code}. Try `toolcrib ask`."
+        failure = failure_of(exc)
+        # A gateway may lack this route, and still serve runs.
+        lacks_route = failure.kind == "permanent" and model not in exc.message
+        if lacks_route or failure.kind == "passing":
+            detail = f"Not confirmed by counting tokens, so try `toolcrib ask`. {failure.cause}"
             return Check(name="Claude", status="warning", detail=detail)
-        detail = f"The API has no model named {model}. Check TOOLCRIB_MODEL."
+        detail = failure.cause
     return Check(name="Claude", status="failed", detail=detail)
 
 

@@ -10,6 +10,7 @@ from toolcrib.bootstrap import App
 from toolcrib.catalog.tool import Json, Tool
 from toolcrib.catalog.values import check_value
 from toolcrib.operations import MAX_BODY_BYTES, operation
+from toolcrib.operations.arrival import left_of
 from toolcrib.operations.runs import settle
 from toolcrib.runs.models import MAX_WAIT_S, Label, Run, RunRequest
 from toolcrib.runs.results import for_caller
@@ -79,9 +80,10 @@ def reply_of(run: Run) -> CallReply:
 def _read(app: App, tool: Tool, arguments: Json, context: CallContext) -> CallReply | None:
     """Make the call, or return None if it needs more time than the request has."""
     # Only a deployed request has a time limit, which is the gateway's.
-    is_cut = app.works_inline and tool.timeout_seconds > MAX_WAIT_S
+    left_s = max(round(left_of(MAX_WAIT_S)), 1)
+    is_cut = app.is_behind_gateway and tool.timeout_seconds > left_s
     if is_cut:
-        tool = tool.model_copy(update={"timeout_seconds": MAX_WAIT_S})
+        tool = tool.model_copy(update={"timeout_seconds": left_s})
     deadline = time.monotonic() + tool.timeout_seconds
     result = app.targets.call(tool, arguments, context)
     if is_cut and result.is_error and time.monotonic() >= deadline:

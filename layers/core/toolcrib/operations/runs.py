@@ -15,9 +15,10 @@ from toolcrib.bootstrap import App
 from toolcrib.catalog.tool import Json
 from toolcrib.errors import Conflict, Invalid, Unavailable
 from toolcrib.operations import operation, page, position
-from toolcrib.ports import ABSENT, Task
+from toolcrib.operations.arrival import left_of
+from toolcrib.ports import ABSENT
 from toolcrib.runs.events import Event, events_of
-from toolcrib.runs.models import INLINE_CALL_S, MAX_WAIT_S, Decision, Label, Run, RunRequest
+from toolcrib.runs.models import MAX_WAIT_S, Decision, Label, Run, RunRequest
 from toolcrib.tables import Table
 from toolcrib.targets.content import media_block, text_block
 from toolcrib.targets.result import ToolResult
@@ -163,14 +164,12 @@ def settle(app: App, caller: Caller, run: Run, wait_s: float) -> Run:
     """Set the run going, and return it when it ends or waits, or when the time is up."""
     if run.settled:
         return run
+    wait_s = left_of(wait_s)
     until = time.monotonic() + wait_s
     changed = app.journal.summaries.watch(run.id)
     # The run is safe under its alarm. An error now would only make the caller send it again.
     with suppress(Unavailable):
-        if app.works_inline and wait_s >= INLINE_CALL_S:
-            app.driver.advance(run.id, app.clock() + wait_s, inline=True)
-        else:
-            app.backend.queue.send(Task("run", run.id))
+        app.resume(run.id)
         pause_s = 0.05
         while wait_s and not run.settled:
             # Another process may be at work, and that sets no event here.

@@ -16,6 +16,11 @@ BYTES_PER_TOKEN = 3
 _MAX_REFUSAL = 4000
 # How the id starts of a search that toolcrib made for Claude.
 PREFETCH_ID = "prefetch_"
+_LOST = (
+    "No result came back, so the outcome of this call is unknown: it may or may not "
+    "have taken effect. Do not repeat it without checking, and tell the user."
+)
+_NUDGE = "[Your reply was empty. Please continue, and answer in words.]"
 
 
 @dataclass
@@ -29,6 +34,10 @@ class Call:
     starts: list[e.Started] = field(default_factory=list)
     result: e.Result | None = None
 
+    @property
+    def is_lost(self) -> bool:
+        return self.result is not None and self.result.content == _LOST
+
     def answer(self, result: ToolResult) -> e.Result:
         return e.Result(run=self.run, call_id=self.id, **dict(result))
 
@@ -38,10 +47,7 @@ class Call:
     def abandon(self) -> e.Result:
         """Return the result of a call that will get no real one."""
         if self.starts or (self.held and self.held.kind == "tool_result"):
-            return self.refuse(
-                "No result came back, so the outcome of this call is unknown: it may or may not "
-                "have taken effect. Do not repeat it without checking, and tell the user."
-            )
+            return self.refuse(_LOST)
         return self.refuse("The call was not made, because its run ended first.")
 
 
@@ -134,6 +140,8 @@ class Conversation:
                 call.starts.append(entry)
             case e.Result() if call:
                 self._answer(call, entry)
+            case e.Retry(remedy="nudge"):
+                self._say(_NUDGE)
             case e.Retry(remedy="segment"):
                 self.spoiled = True
             case e.Ended(status="completed"):

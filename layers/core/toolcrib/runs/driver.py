@@ -12,7 +12,7 @@ from toolcrib.runs.conversation import text_of
 from toolcrib.runs.discovery import Discovery
 from toolcrib.runs.journal import Journal
 from toolcrib.runs.lease import Displaced, Lease, Next, Spawn
-from toolcrib.runs.model_step import MAX_ATTEMPTS, ModelStep, failed, retry_later
+from toolcrib.runs.model_step import MAX_ATTEMPTS, ModelStep, failed, ran_out, retry_later
 from toolcrib.runs.thread import Progress, Thread
 from toolcrib.runs.tool_step import ToolStep
 
@@ -41,7 +41,7 @@ class Driver:
         # Set when the process is to end: each run finishes its step and lets go of its lease.
         self.stopping = False
 
-    def advance(self, run_id: str, deadline: float, *, inline: bool = False) -> None:
+    def advance(self, run_id: str, deadline: float) -> None:
         """Work the run, and any before it in its thread, until it ends or waits or time is up.
 
         Whatever is left goes to the queue. Calling this twice, or at once, is harmless.
@@ -55,14 +55,20 @@ class Driver:
             self._queue.send(Task("run", run_id), leased_s)  # In case that worker has died.
             return
 
-        lease = Lease(self._journal, thread, deadline, inline, self.spawn)
+        if thread.head.paused_until > self._clock():
+            return  # Its alarm brings it back. Sending it again would multiply the messages.
+
+        lease = Lease(self._journal, thread, deadline, self.spawn)
         worked: dict[str, None] = {}
+        is_ours = True
         try:
             while not lease.is_over(run_id) and not self.stopping:
                 run = lease.thread.queue[0]
                 worked[run.id] = None
-                is_due = lease.thread.due_at(run) <= self._clock()
-                if not is_due or self._try_step(lease, run) is Next.HAND_OVER:
+                if lease.thread.due_at(run) > self._clock():
+                    break
+                is_ours = self._journal.owners.take(run.id, run.accepted.process, run_id)
+                if not is_ours or self._try_step(lease, run) is Next.HAND_OVER:
                     break
                 if lease.is_over(run.id) and not lease.is_over(run_id):
                     lease.save()
@@ -73,7 +79,8 @@ class Driver:
             report("worker displaced", extra=_ids(run_id, thread), exc_info=exc.__cause__)
             self._queue.send(Task("run", run_id), 1)
             return
-        self._journal.wake(lease.thread)
+        if is_ours:
+            self._journal.wake(lease.thread)
         for run in filter(None, map(lease.thread.runs.get, worked)):
             self._conclude(run, thread)
         self._journal.keep(lease.thread)
@@ -98,7 +105,7 @@ class Driver:
         elif self._keys.is_revoked(run.caller):
             lease.add(failed(run, "The key that started this run has been revoked."))
         elif run.result is None and (error := run.settings.overtime(run.worked_s)):
-            lease.add(failed(run, error))
+            lease.add(ran_out(run, error))
         elif run.began and lease.thread.conversation.open_calls:
             return self._tool_step.take(lease, run)
         elif run.accepted.call is None:
@@ -112,12 +119,11 @@ class Driver:
 
     def _conclude(self, run: Progress, thread: Thread) -> None:
         if run.ended:
-            fields = _ids(run.id, thread) | {"status": run.ended.status}
-            log.info("run ended", extra=fields | run.usage.model_dump())
+            self._journal.owners.forget(run.id)
             try:
                 self._discovery.learn(run)
             except ToolcribError:
-                log.exception("learning failed", extra=fields)
+                log.exception("learning failed", extra=_ids(run.id, thread))
 
 
 def _ids(run_id: str, thread: Thread) -> dict[str, str]:

@@ -56,6 +56,8 @@ class Accepted(_Entry):
     settings: RunSettings | None = None
     # For a direct call: its `tool_use` block.
     call: Json | None = None
+    # On a local home: the process that accepted it, and whose secrets it needs.
+    process: str | None = None
 
     def asks_the_same(self, other: "Accepted") -> bool:
         """Whether two requests with one idempotency key agree, as they must."""
@@ -73,6 +75,8 @@ class Segment(_Entry):
     model: str
     tool_search: ToolSearch
     instructions: str | None
+    # The operator's, which format 1 did not store apart from `system`.
+    operator_instructions: str | None = None
     system: str
     tools: list[Json]
     # What came before, as Claude is told it.
@@ -97,6 +101,8 @@ class Began(_Entry):
 
     type: Literal["began"] = "began"
     message: Blocks = []
+    # The run's, if they replace the thread's. The message then tells Claude of them.
+    instructions: str | None = None
 
 
 class Offered(_Entry):
@@ -129,11 +135,15 @@ class Replied(_Entry):
 
 
 class Retry(_Entry):
-    """A step failed and is taken again: later, with more room to answer, or in a new segment."""
+    """A step failed and is taken again: later, in a new segment, or after a nudge to Claude.
+
+    A pause is a job's wait for what is no fault of its own. It uses up neither attempts nor time.
+    Only format 1 asked for more room.
+    """
 
     type: Literal["retry"] = "retry"
     cause: str
-    remedy: Literal["wait", "room", "segment"] = "wait"
+    remedy: Literal["wait", "room", "segment", "nudge", "pause"] = "wait"
     not_before: float = 0
 
 

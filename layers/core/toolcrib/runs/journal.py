@@ -1,5 +1,6 @@
 """Where threads are kept. A thread is a head and numbered pages of entries, one page a write."""
 
+import logging
 import secrets
 import threading
 import time
@@ -13,6 +14,7 @@ from toolcrib.errors import Conflict, Unavailable
 from toolcrib.ports import ABSENT, Backend, Task, Write
 from toolcrib.runs import entries as e
 from toolcrib.runs.models import Run
+from toolcrib.runs.owners import Owners
 from toolcrib.runs.run_settings import RunSettings
 from toolcrib.runs.summaries import Summaries
 from toolcrib.runs.thread import Head, Thread
@@ -27,6 +29,8 @@ _HEAD = "head"
 
 _Page = list[e.Entry]
 
+log = logging.getLogger(__name__)
+
 
 class Outbox(Protocol):
     def outbox(
@@ -37,9 +41,15 @@ class Outbox(Protocol):
 
 class Journal:
     def __init__(
-        self, backend: Backend, outbox: Outbox, settings: RunSettings, clock: Callable[[], float]
+        self,
+        backend: Backend,
+        owners: Owners,
+        outbox: Outbox,
+        settings: RunSettings,
+        clock: Callable[[], float],
     ) -> None:
         self.summaries = Summaries(backend.store)
+        self.owners = owners
         self._backend = backend
         self._store = backend.store
         self._outbox = outbox
@@ -133,7 +143,7 @@ class Journal:
                     reply_to, event_id = run.request.reply_to, f"{run_id}-{head.length}"
                     more_writes, more_tasks = self._outbox.outbox(view, reply_to, event_id)
                     writes += more_writes
-                    tasks += more_tasks
+                    tasks += [(task, run.accepted.process) for task in more_tasks]
         if thread.unsaved:
             page = self._pages(thread.id).put(_key(head.length), thread.unsaved)
             writes.append(page)
@@ -147,12 +157,14 @@ class Journal:
 
         put_head = self._head(thread.id).put(_HEAD, head, thread.version)
         self._store.write([put_head, *writes])
+        _log_endings(thread)
         thread.version, thread.unsaved = put_head.version, []
         for view in views:
             self.summaries.announce(view)
-        for task in tasks:
+        for task, owner in tasks:
             with suppress(Unavailable):  # The write stands, and the task has its alarm.
-                self._backend.queue.send(task)
+                if not self.owners.pass_on(task, owner):
+                    self._backend.queue.send(task)
 
     def wake(self, thread: Thread) -> None:
         """Have a worker take the thread's next step, if it has one that needs no person."""
@@ -207,6 +219,20 @@ class Journal:
             return []
         thread.head.alarm = (task, at)
         return [set_alarm(task, at), *([clear_alarm(*old)] if old else [])]
+
+
+def _log_endings(thread: Thread) -> None:
+    """Every ending is saved once, whoever causes it, so these lines make the metrics."""
+    endings = {entry.run for entry in thread.unsaved if isinstance(entry, e.Ended)}
+    for entry in thread.unsaved:
+        run = thread.runs.get(entry.run)
+        if run is None or run.ended is None:
+            continue
+        ids = {"run_id": run.id, "thread_id": thread.head.thread_id}
+        if isinstance(entry, e.Ended):
+            log.info("run ended", extra=ids | {"status": entry.status} | run.usage.model_dump())
+        elif isinstance(entry, e.Spent) and run.id not in endings:
+            log.info("tokens spent after the end", extra=ids | entry.usage.model_dump())
 
 
 def _key(page: int) -> str:

@@ -24,7 +24,7 @@ class Next(Enum):
     """What a worker does after a step."""
 
     CONTINUE = auto()
-    # It is out of time, or may not take the step. The queue brings the run to another worker.
+    # It is out of time. The queue brings the run to another worker.
     HAND_OVER = auto()
 
 
@@ -37,9 +37,6 @@ class Lease:
     journal: Journal
     thread: Thread
     deadline: float
-    # Whether a request is doing the work while its caller waits. Its process may freeze at the
-    # deadline, so it takes only steps that are safe to repeat.
-    inline: bool
     spawn: Spawn
     _holds_lease: bool = False
     _has_worked: bool = False
@@ -70,6 +67,11 @@ class Lease:
                 self._reload(last_lease)
             except Exception as exc:
                 raise Displaced from exc  # The write may have landed, so it cannot be repeated.
+
+    def pause(self, seconds: float) -> None:
+        """Let go of the thread, and have it left alone for a while."""
+        self.thread.head.paused_until = self.thread.clock() + seconds
+        self.save(release=True)
 
     def release(self) -> None:
         if self.thread.unsaved or self._holds_lease:

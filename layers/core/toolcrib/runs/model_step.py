@@ -25,19 +25,27 @@ from toolcrib.runs.conversation import (
 )
 from toolcrib.runs.discovery import Discovery
 from toolcrib.runs.lease import Lease, Next
-from toolcrib.runs.models import INLINE_CALL_S
+from toolcrib.runs.outage import Outages, sound_alarm
+from toolcrib.runs.report import calls_of, report
 from toolcrib.runs.thread import Progress
 
 if TYPE_CHECKING:
     import anthropic
 
-# The room for a reply, and for a second try after it was cut. Every model allows the second.
-MAX_TOKENS = 16_000
-MAX_TOKENS_AGAIN = 64_000
-# A worker begins a model call only with this much time left: an abandoned one is paid twice.
-WORKER_CALL_S = 180
+# The room for a reply. Every model allows this much, and only what is written is billed.
+MAX_TOKENS = 64_000
+# A worker begins a model call only with nearly all of a function's 15 minutes left, since a call
+# that is given up is paid twice.
+WORKER_CALL_S = 780
 # With the waits between them, these take about three minutes.
 MAX_ATTEMPTS = 10
+# A job takes this many failures in a row for an outage.
+_OUTAGE_FAILURES = 3
+
+_NEW_INSTRUCTIONS = (
+    "[The application that you serve has changed its instructions for this conversation. "
+    "From here on, these replace the ones that it gave before:\n{}]"
+)
 
 
 def retry_later(run: Progress, cause: str, now: float, at_least_s: float = 0) -> e.Retry | e.Ended:
@@ -51,13 +59,26 @@ def retry_later(run: Progress, cause: str, now: float, at_least_s: float = 0) ->
 
 
 def failed(run: Progress, error: str, *, spoiled: bool = False, refused: bool = False) -> e.Ended:
-    return e.Ended(run=run.id, status="failed", error=error, spoiled=spoiled, refused=refused)
+    """A run that fails after it has called tools says what became of each call."""
+    text = report(run) if calls_of(run) else None
+    return e.Ended(
+        run=run.id, status="failed", text=text, error=error, spoiled=spoiled, refused=refused
+    )
+
+
+def ran_out(run: Progress, error: str) -> e.Ended:
+    return e.Ended(run=run.id, status="failed", text=report(run), error=error)
 
 
 class ModelStep:
     def __init__(
-        self, connect: Callable[[], anthropic.Anthropic], discovery: Discovery, budgets: Budgets
+        self,
+        connect: Callable[[], anthropic.Anthropic],
+        discovery: Discovery,
+        budgets: Budgets,
+        outages: Outages,
     ) -> None:
+        self._outages = outages
         self._connect = connect
         self._discovery = discovery
         self._budgets = budgets
@@ -73,19 +94,18 @@ class ModelStep:
             return self._new_segment(lease, run)
         elif not run.began:
             prefetched = self._discovery.prefetch(run, conversation)
-            lease.add(e.Began(run=run.id, message=run.request.message), *prefetched)
+            lease.add(_began(run, lease.thread.instructions), *prefetched)
         elif run.request.tool_search != "toolcrib" and not conversation.offered:
             lease.add(self._discovery.offer(run, conversation))
         else:
-            was_cut = any(retry.remedy == "room" for retry in run.retries)
-            request = request_for(conversation, MAX_TOKENS_AGAIN if was_cut else MAX_TOKENS)
-            match self._ask(lease, run, request):
+            request = request_for(conversation, MAX_TOKENS)
+            match self._ask(lease, run, request, _input_tokens(conversation)):
                 case Next() as unanswered:
                     return unanswered
                 case stream.Answer() as answer:
-                    lease.add(*_on_answer(run, conversation, answer, was_cut))
+                    lease.add(*_on_answer(run, conversation, answer))
                 case failure:
-                    lease.add(_on_failure(lease, run, failure))
+                    self._on_failure(lease, run, failure)
         return Next.CONTINUE
 
     def _needs_segment(self, conversation: Conversation, run: Progress) -> bool:
@@ -95,6 +115,8 @@ class ModelStep:
         if segment.model != run.settings.model or segment.tool_search != run.request.tool_search:
             return True
         if not run.began and conversation.awaits_server_tool:
+            return True
+        if not run.began and not _has_instructions(segment, run.settings.instructions):
             return True
         tokens = conversation.tokens + (0 if run.began else estimate_tokens(run.request.message))
         is_full = tokens > run.settings.segment_tokens or not conversation.media.fits_a_request
@@ -108,11 +130,12 @@ class ModelStep:
         verbatim_bytes = min(recap.VERBATIM_BYTES, settings.segment_tokens)
         if len(record.encode()) > verbatim_bytes:
             text = recap.shortened(record, settings.segment_tokens * BYTES_PER_TOKEN)
-            match self._ask(lease, run, recap.summary_request(settings.model, text)):
+            request = recap.summary_request(settings.model, text)
+            match self._ask(lease, run, request, estimate_tokens(text)):
                 case Next() as unanswered:
                     return unanswered
                 case stream.Failure() as failure if failure.kind != "outgrown":
-                    lease.add(_on_failure(lease, run, failure))
+                    self._on_failure(lease, run, failure)
                     return Next.CONTINUE
                 case stream.Answer(stop_reason="end_turn", content=content) if text_of(content):
                     record = text_of(content)
@@ -121,21 +144,28 @@ class ModelStep:
                     record = recap.shortened(record, verbatim_bytes)
         unfinished_message = text_of(run.request.message) if run.began else None
         told = recap.recap(record, old, unfinished_message) if record else None
-        instructions = old.segment.instructions if old.segment else run.request.instructions
+        instructions = run.request.instructions
+        if instructions is None:
+            instructions = lease.thread.instructions
         segment = self._discovery.segment(run, instructions, told)
-        lease.add(segment.model_copy(update=recap.carried_over(old)))
+        fields = recap.carried_over(old) | {"operator_instructions": settings.instructions}
+        lease.add(segment.model_copy(update=fields))
         return Next.CONTINUE
 
     def _ask(
-        self, lease: Lease, run: Progress, request: Json
+        self, lease: Lease, run: Progress, request: Json, input_tokens: int
     ) -> stream.Answer | stream.Failure | Next:
         """Call the model. If the run ends or the time is up first, say what to do instead."""
-        if error := self._overspent(run):
-            lease.add(failed(run, error))
+        if not self._is_within_budgets(lease, run, input_tokens):
             return Next.CONTINUE
-        has_time = lease.left_s >= INLINE_CALL_S if lease.inline else lease.has_time(WORKER_CALL_S)
-        if not has_time:
+        if not lease.has_time(WORKER_CALL_S):
             return Next.HAND_OVER
+        outage = self._outages.current() if run.is_job else None
+        if outage and not self._outages.claim_try():
+            _pause(lease, run, outage.cause, self._outages.pause_s(outage))
+            return Next.CONTINUE
+        tokens_left = run.settings.run_max_tokens - run.usage.budget_tokens - input_tokens
+        request = request | {"max_tokens": min(MAX_TOKENS, tokens_left)}
         lease.add(e.Asked(run=run.id))
         lease.save()
         if lease.is_over(run.id):
@@ -151,30 +181,102 @@ class ModelStep:
             done = list(lease.completed([call], lambda: lease.is_over(run.id) or bool(overtime())))
         finally:
             given_up.set()
-            self._budgets.spend(run.caller, reply.usage)  # A call that is given up is billed too.
+            reply.hang_up()
+            usage = reply.usage
+            self._budgets.spend(run.caller, usage)  # A call that is given up is billed too.
         outcome: stream.Answer | stream.Failure | None = call.result() if done else None
         answered = isinstance(outcome, stream.Answer)
-        if answered or reply.usage.tokens:
-            lease.add(e.Spent(run=run.id, usage=reply.usage + Usage(model_calls=answered)))
+        if answered or usage.tokens:
+            lease.add(e.Spent(run=run.id, usage=usage + Usage(model_calls=answered)))
+        if outage and answered:
+            self._outages.end()
+        is_cut = isinstance(outcome, stream.Answer) and outcome.stop_reason == "max_tokens"
+        if is_cut and tokens_left < MAX_TOKENS:
+            lease.add(ran_out(run, run.settings.out_of_tokens))
+            return Next.CONTINUE
         if outcome:
             return outcome
         if error := overtime():
-            lease.add(failed(run, error))
+            lease.add(ran_out(run, error))
         return Next.CONTINUE if lease.is_over(run.id) else Next.HAND_OVER
 
-    def _overspent(self, run: Progress) -> str | None:
-        if error := run.settings.overspent(run.usage):
-            return error
+    def _is_within_budgets(self, lease: Lease, run: Progress, input_tokens: int) -> bool:
+        """If the run is not, end it. A job waits for its caller's next day instead."""
+        if error := run.settings.overspent(run.usage, input_tokens):
+            lease.add(ran_out(run, error))
+            return False
         try:
             self._budgets.check_tokens(run.caller)
         except RateLimited as exc:
-            return str(exc)
-        return None
+            if run.is_job:
+                _pause(lease, run, str(exc), exc.retry_after_s)
+            else:
+                lease.add(ran_out(run, str(exc)))
+            return False
+        return True
+
+    def _on_failure(self, lease: Lease, run: Progress, failure: stream.Failure) -> None:
+        if failure.kind == "account":
+            sound_alarm(failure.cause)
+        time_left_s = run.settings.run_max_seconds - run.worked_s
+        may_retry = failure.kind == "passing" and failure.retry_after_s < time_left_s
+        if run.is_job and failure.kind in ("passing", "account"):
+            if not may_retry or self._outages.current():
+                outage = self._outages.note(failure)
+                pause_s = max(self._outages.pause_s(outage), failure.retry_after_s)
+                _pause(lease, run, failure.cause, pause_s)
+                return
+            # This failure still counts, so a job that fails while others pass does end.
+            if len(run.retries) + 1 >= _OUTAGE_FAILURES:
+                self._outages.note(failure)
+        if may_retry:
+            entry = retry_later(run, failure.cause, lease.thread.clock(), failure.retry_after_s)
+            if isinstance(entry, e.Ended):
+                sound_alarm(failure.cause)
+            lease.add(entry)
+        elif failure.kind == "outgrown":
+            lease.add(_outgrown(run, lease.thread.conversation, failure.cause))
+        else:
+            lease.add(failed(run, failure.cause, spoiled=failure.kind == "rejected"))
 
 
-def _on_answer(
-    run: Progress, conversation: Conversation, answer: stream.Answer, was_cut: bool
-) -> list[e.Entry]:
+def _pause(lease: Lease, run: Progress, cause: str, seconds: float) -> None:
+    """Have a job wait, for at most as long as threads are kept."""
+    days = run.settings.thread_days
+    if run.paused_since and lease.thread.clock() > run.paused_since + days * 86_400:
+        lease.add(failed(run, f"Gave up after {days:g} days (TOOLCRIB_THREAD_DAYS). {cause}"))
+        return
+    if not run.is_paused:
+        lease.add(e.Retry(run=run.id, cause=f"{cause} (The job waits.)", remedy="pause"))
+    lease.pause(seconds)
+
+
+def _input_tokens(conversation: Conversation) -> int:
+    """Estimate the next request's input. It counts in full, since the cache may miss."""
+    tokens = conversation.tokens
+    if conversation.segment and not conversation.answered:
+        tokens += estimate_tokens(conversation.segment.system)
+        tokens += estimate_tokens(conversation.segment.tools)
+    return tokens
+
+
+def _has_instructions(segment: e.Segment, operator_instructions: str) -> bool:
+    if segment.operator_instructions is None:
+        return operator_instructions in segment.system
+    return segment.operator_instructions == operator_instructions
+
+
+def _began(run: Progress, old_instructions: str | None) -> e.Began:
+    """A caller may change its instructions with every message, so they cost no new segment."""
+    instructions, message = run.request.instructions, run.request.message
+    if instructions is None or instructions.strip() == (old_instructions or "").strip():
+        return e.Began(run=run.id, message=message)
+    note = _NEW_INSTRUCTIONS.format(instructions.strip() or "(none)")
+    message = [{"type": "text", "text": note}, *message]
+    return e.Began(run=run.id, message=message, instructions=instructions)
+
+
+def _on_answer(run: Progress, conversation: Conversation, answer: stream.Answer) -> list[e.Entry]:
     reply = e.Replied(run=run.id, content=answer.content, tokens=answer.usage.tokens)
     kinds = {block["type"] for block in answer.content} - {"thinking", "redacted_thinking"}
     match answer.stop_reason:
@@ -182,13 +284,15 @@ def _on_answer(
             return [reply]
         case "pause_turn" if "tool_use" not in kinds:
             return [reply] if kinds else []
+        case "end_turn" | "stop_sequence" if text := text_of(answer.content):
+            return [reply, e.Ended(run=run.id, status="completed", text=text)]
         case "end_turn" | "stop_sequence":
-            end = e.Ended(run=run.id, status="completed", text=text_of(answer.content))
-            return [reply, end] if kinds else [end]
-        case "max_tokens" if not was_cut:
-            return [e.Retry(run=run.id, cause="The reply hit max_tokens.", remedy="room")]
+            was_nudged = any(retry.remedy == "nudge" for retry in run.retries)
+            if was_nudged or conversation.awaits_server_tool:
+                return [failed(run, "Claude ended its turn with an empty reply.")]
+            return [e.Retry(run=run.id, cause="Claude's reply was empty.", remedy="nudge")]
         case "max_tokens":
-            return [failed(run, f"Claude's reply hit max_tokens ({MAX_TOKENS_AGAIN:,}).")]
+            return [failed(run, f"Claude's reply hit max_tokens ({MAX_TOKENS:,}).")]
         case "model_context_window_exceeded":
             return [_outgrown(run, conversation, "The model's context window was exceeded.")]
         case "refusal":
@@ -197,15 +301,6 @@ def _on_answer(
             return [failed(run, why, spoiled=True, refused=True)]
         case other:
             return [failed(run, f"Claude's reply is unusable. Its stop reason is {other}.")]
-
-
-def _on_failure(lease: Lease, run: Progress, failure: stream.Failure) -> e.Entry:
-    time_left_s = run.settings.run_max_seconds - run.worked_s
-    if failure.kind == "passing" and failure.retry_after_s < time_left_s:
-        return retry_later(run, failure.cause, lease.thread.clock(), failure.retry_after_s)
-    if failure.kind == "outgrown":
-        return _outgrown(run, lease.thread.conversation, failure.cause)
-    return failed(run, failure.cause, spoiled=failure.kind == "rejected")
 
 
 def _outgrown(run: Progress, conversation: Conversation, cause: str) -> e.Entry:

@@ -13,8 +13,6 @@ from toolcrib.targets.result import ToolResult
 
 # API Gateway gives up at 29 s.
 MAX_WAIT_S = 25
-# A request begins a model call itself only with this much of its wait left.
-INLINE_CALL_S = 15
 MAX_METADATA_BYTES = 4096
 
 RunStatus = Literal["queued", "running", "waiting", "completed", "failed", "cancelled"]
@@ -28,7 +26,7 @@ class RunRequest(BaseModel):
     thread_id: Label | None = None
     """Any text, such as a chat's id. Without one, the run starts a new thread."""
     instructions: str | None = Field(None, max_length=50_000)
-    """Joins a new thread's system prompt."""
+    """For Claude. They hold in the thread until a later run gives others."""
     user: Label | None = None
     """The person behind the message. It is journaled and passed to targets."""
     wait_seconds: float = Field(MAX_WAIT_S, ge=0, le=MAX_WAIT_S)

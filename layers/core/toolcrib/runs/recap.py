@@ -67,7 +67,7 @@ def shortened(text: str, room_bytes: int) -> str:
 
 def summary_request(model: str, text: str) -> Json:
     messages = [{"role": "user", "content": text}]
-    return {"model": model, "max_tokens": 16_000, "system": _SUMMARISE, "messages": messages}
+    return {"model": model, "system": _SUMMARISE, "messages": messages}
 
 
 def recap(record: str, old: Conversation, unfinished_message: str | None) -> str:

@@ -20,19 +20,24 @@ class RunSettings(BaseModel):
     approval_seconds: int
     thread_days: float
 
+    @property
+    def out_of_tokens(self) -> str:
+        return _used_up("tokens", self.run_max_tokens)
+
     def overtime(self, worked_s: float) -> str | None:
         """Say why a run may take no further step, if its time is up."""
-        return _used_up("seconds", worked_s, self.run_max_seconds)
+        limit = self.run_max_seconds
+        return _used_up("seconds", limit) if worked_s >= limit else None
 
-    def overspent(self, usage: Usage) -> str | None:
-        """Say why a run may make no further model call, if it may not."""
-        calls = _used_up("model_calls", usage.model_calls, self.run_max_model_calls)
-        return calls or _used_up("tokens", usage.budget_tokens, self.run_max_tokens)
+    def overspent(self, usage: Usage, input_tokens: int) -> str | None:
+        """Say why a run may not make a model call with this much input, if it may not."""
+        if usage.model_calls >= self.run_max_model_calls:
+            return _used_up("model_calls", self.run_max_model_calls)
+        has_room = usage.budget_tokens + input_tokens < self.run_max_tokens
+        return None if has_room else self.out_of_tokens
 
 
-def _used_up(unit: str, amount: float, limit: int) -> str | None:
-    if amount < limit:
-        return None
+def _used_up(unit: str, limit: int) -> str:
     return (
         f"The run has used its budget of {limit:,} {unit.replace('_', ' ')} "
         f"(TOOLCRIB_RUN_MAX_{unit.upper()})."

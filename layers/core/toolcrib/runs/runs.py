@@ -47,7 +47,12 @@ class Runs:
         run_id = f"{prefix}_{hashlib.sha256(seed).hexdigest()[:32]}"
         stored = e.Request.model_validate(request)
         accepted = e.Accepted(
-            run=run_id, caller=caller, request=stored, settings=self._settings, call=call
+            run=run_id,
+            caller=caller,
+            request=stored,
+            settings=self._settings,
+            call=call,
+            process=self._journal.owners.own(),
         )
         if key and (earlier := self._repeated(accepted)):
             return earlier

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from pydantic import BaseModel
 
-from toolcrib.access.caller import Caller
+from toolcrib.access.caller import QUEUE_CALLER, Caller
 from toolcrib.claude.usage import Usage
 from toolcrib.ports import ABSENT, Task
 from toolcrib.runs import entries as e
@@ -29,6 +29,8 @@ class Head(BaseModel):
     # New with each write by a worker, while a caller's write leaves it alone.
     lease: str = ""
     leased_until: float = 0
+    # A job's pause is prolonged here, so that a long one does not grow the journal.
+    paused_until: float = 0
     alarm: tuple[Task, int] | None = None
     deleted: bool = False
 
@@ -58,6 +60,12 @@ class Progress:
     # Since the last reply: the model calls begun, and the steps that failed.
     attempts: int = 0
     retries: list[e.Retry] = field(default_factory=list)
+    # Whether the latest entry is a pause, and when the first pause since the last reply began.
+    is_paused: bool = False
+    paused_since: float | None = None
+    # Every call of the run, and the ids of those that were handed to the caller to run.
+    calls: dict[str, Call] = field(default_factory=dict)
+    handed_over: set[str] = field(default_factory=set)
     searches: list[Searched] = field(default_factory=list)
     called: list[str] = field(default_factory=list)
     result: ToolResult | None = None
@@ -78,8 +86,16 @@ class Progress:
     def request(self) -> e.Request:
         return self.accepted.request
 
+    @property
+    def is_job(self) -> bool:
+        return self.caller.name == QUEUE_CALLER
+
     def apply(self, entry: e.Entry, call: Call | None, waiting: bool) -> None:
-        if self.began and not waiting:
+        was_paused = self.is_paused
+        self.is_paused = isinstance(entry, e.Retry) and entry.remedy == "pause"
+        if call:
+            self.calls[call.id] = call
+        if self.began and not (waiting or was_paused or self.is_paused):
             self.worked_s += min(entry.at - self.last_at, _LONGEST_STEP_S)
         self.last_at = entry.at
         match entry:
@@ -89,15 +105,20 @@ class Progress:
                 self.attempts += 1
             case e.Spent():
                 self.usage += entry.usage
+            case e.Retry(remedy="pause"):
+                self.attempts = len(self.retries)
+                self.paused_since = self.paused_since or entry.at
             case e.Retry():
                 self.retries.append(entry)
             case e.Replied():
-                self.attempts, self.retries = 0, []
+                self.attempts, self.retries, self.paused_since = 0, [], None
                 self.said = text_of(entry.content)
             case e.Allowed():
                 self.allowed_routes[entry.tool] = entry.route
             case e.Held():
                 self.has_waited = True
+                if entry.kind == "tool_result":
+                    self.handed_over.add(entry.call_id)
             case e.Result() if call:
                 self._note(call, entry)
             case e.Ended():
@@ -132,6 +153,8 @@ class Thread:
     version: str = ABSENT
     conversation: Conversation = field(default_factory=Conversation)
     segment_page: int = 0
+    # The latest that a run has given. They hold until another run gives others.
+    instructions: str | None = None
     runs: dict[str, Progress] = field(default_factory=dict)
     # The runs that have not ended, in order. Only the first makes progress.
     queue: list[Progress] = field(default_factory=list)
@@ -160,7 +183,11 @@ class Thread:
             self.queue = [run for run in self.queue if run.id != entry.run]
         if isinstance(entry, e.Segment):
             self.conversation, self.segment_page = Conversation(), page
+        if isinstance(entry, e.Segment | e.Began) and entry.instructions is not None:
+            self.instructions = entry.instructions
         self.conversation.apply(entry)
+        if run and isinstance(entry, e.Replied):
+            run.calls |= self.conversation.calls
 
     def status(self, run: Progress) -> RunStatus:
         if run.ended:
@@ -172,7 +199,7 @@ class Thread:
 
     def due_at(self, run: Progress) -> float:
         """Return the time from which the driver has something to do for the run."""
-        not_before = run.retries[-1].not_before if run.retries else 0
+        not_before = max(run.retries[-1].not_before if run.retries else 0, self.head.paused_until)
         if self.status(run) == "waiting":
             return max(not_before, min(pending.expires_at for pending in self.pending(run)))
         return not_before

@@ -105,8 +105,6 @@ class ToolStep:
 
 
 def _has_time(lease: Lease, tools: list[Tool]) -> bool:
-    if lease.inline:
-        return lease.left_s >= 1 and all(tool.read_only for tool in tools)
     return lease.has_time(max(tool.timeout_seconds for tool in tools) + _MARGIN_S)
 
 
