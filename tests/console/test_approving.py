@@ -145,7 +145,7 @@ def test_a_decline_has_a_reason_and_counts_as_no_call(page, visit, server, claud
 
     expect(page.locator(".answer")).to_be_visible()
     expect(page.locator(".step.wait summary")).to_contain_text("Declined by admin: Wrong account.")
-    expect(page.locator(".facts")).to_contain_text("Tool calls0 1 not made")
+    expect(page.locator(".facts")).to_contain_text("Tool calls0 (1 not made)")
     assert "Wrong account." in claude.requests[-1].result_text
 
 
@@ -153,7 +153,7 @@ def test_a_failed_run_counts_its_attempts_and_has_its_cause_at_the_top(page, vis
     claude.script(fail(401))
     visit(f"runs/{ask(server)['id']}")
 
-    expect(page.locator(".facts")).to_contain_text("Model calls1 1 with no reply")
+    expect(page.locator(".facts")).to_contain_text("Model calls1 (1 with no reply)")
     assert middle(page.get_by_role("alert"))[1] < middle(page.locator(".facts"))[1]
 
 

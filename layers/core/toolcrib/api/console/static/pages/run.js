@@ -4,7 +4,7 @@ import {
   action, badge, duration, facts, fill, h, number, problem, section, tokensIn, when,
 } from "../ui.js";
 
-const besides = (value, remark) => value > 0 && h("small.muted", ` ${number(value)}${remark}`);
+const besides = (value, remark) => value > 0 && h("small.muted", ` (${number(value)}${remark})`);
 
 function totals(run, events, steps) {
   const { usage } = run;
