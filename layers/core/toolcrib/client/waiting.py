@@ -84,20 +84,35 @@ class Waiter:
             pause_s = min(pause_s * 1.3, _LONGEST_PAUSE_S)
 
     def _answer_some(self, pending: list[Pending]) -> list[Pending]:
-        """Run all the calls of our functions, or else decide one approval. Return those calls."""
+        """Run all the calls of our functions, or else decide the approvals. Return those calls."""
         if ours := [c for c in pending if c.kind == "tool_result" and c.tool in self.functions]:
             in_parallel(partial(self._give_result, call) for call in ours)
             return ours
-        for call in pending:
-            if self.approve and call.kind == "approval":
-                self._decide(call, ask_approver(self.approve, call))
-                return [call]
-        return []
+        if not self.approve:
+            return []
+        calls = [call for call in pending if call.kind == "approval"]
+        # All the answers go in two writes, since a script may have a thousand calls waiting.
+        ids: dict[bool, list[str]] = {False: [], True: []}
+        try:
+            for call in calls:
+                stop_if_cancelled()
+                ids[ask_approver(self.approve, call)].append(call.call_id)
+        finally:  # If the callback fails, its earlier answers stand.
+            for approved, call_ids in ids.items():
+                if call_ids:
+                    self._decide(call_ids, approved)
+        return calls
 
-    def _decide(self, call: Pending, approved: bool) -> None:
-        decision = runs.Approval(call_id=call.call_id, approve=approved, wait_seconds=0)
-        with suppress(Conflict, NotFound):  # It has expired, or someone else has answered.
+    def _decide(self, call_ids: list[str], approved: bool) -> None:
+        decision = runs.Approval(call_ids=call_ids, approve=approved, wait_seconds=0)
+        try:
             self.connection.send(runs.approve, self.run_id, decision)
+        except (Conflict, NotFound):  # A call has expired, or someone else has answered it.
+            run = self.connection.send(runs.get_run, self.run_id)
+            waiting = {call.call_id for call in run.pending if call.kind == "approval"}
+            left = [id for id in call_ids if id in waiting]
+            if left and left != call_ids:
+                self._decide(left, approved)
 
     def _give_result(self, call: Pending) -> None:
         key = (self.run_id, call.call_id)
