@@ -51,6 +51,8 @@ class Tools:
         found = self._world.app.catalog.get_many(query.split()).values()
         return SimpleNamespace(tools=[(tool, 1) for tool in found], note=None, more=False)
 
+    find_for_model = find
+
     def prefetch(self, caller, message):
         return [tool for tool, _ in self.find(caller, message).tools]
 
