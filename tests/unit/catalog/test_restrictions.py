@@ -194,3 +194,11 @@ def test_a_large_removal_outlives_its_message(app, monkeypatch):
     app.sweep(ahead_s=120)
     eventually(lambda: app.source_tasks.get(report.task_id).report)
     assert list(app.catalog.scan()) == []
+
+
+def test_an_author_may_say_that_a_deletion_is_not_destructive(crib, file):
+    given = file([http("t", "DELETE", destructive=False), http("del", "POST", destructive=False)])
+    crib("import", given)
+
+    assert not any(each["destructive"] for each in crib("tools", "list")["tools"])
+    assert crib("import", given)["changed"] == {}

@@ -59,6 +59,9 @@ class StoredTool(BaseModel):
         definition["requires_approval"] = tool.requires_approval
         if tool.requires_approval != tool.read_only:
             del definition["requires_approval"]  # It goes on following `read_only`.
+        judged = tightened(definition, tool.own_name, from_openapi=False)
+        if judged.get("destructive") and not tool.destructive and not tool.read_only:
+            definition["destructive"] = False  # Its author's word is not to be taken for silence.
         return cls(definition=definition)
 
     @property

@@ -75,9 +75,11 @@ def decide(
 def _covers(approved_route: str, tool: Tool) -> bool:
     if approved_route == route_of(tool):
         return True
-    # 0.1.0 did not mark `POST deleteUser` as destructive. Its approvals are for the same call.
+    # 0.1.0 did not mark all that deletes as destructive. Its approvals are for the same call.
     target = tool.target
-    if isinstance(target, HttpTarget) and destroys(tool.own_name, target.url):
+    if isinstance(target, HttpTarget) and (
+        target.method == "DELETE" or destroys(tool.own_name, target.url)
+    ):
         return approved_route == route_of(tool.model_copy(update={"destructive": False}))
     return False
 
