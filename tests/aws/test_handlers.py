@@ -157,6 +157,13 @@ class TestJobs:
         assert body.startswith(kept)
         assert attributes["cause"].isprintable()
 
+    def test_a_field_that_can_have_no_effect_on_a_job_is_named(self, make_worker):
+        worker, app = make_worker()
+
+        worker.handle(messages('{"message": "Hi", "wait_seconds": 5}'), CONTEXT)
+
+        assert "wait_seconds" in receive(app.settings.jobs_dead_letter_url)[1]["cause"]
+
 
 SEARCH = """
 import json, sys

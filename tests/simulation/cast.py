@@ -11,6 +11,7 @@ from toolcrib.catalog.admit import admit
 from toolcrib.errors import Conflict, NotFound, Unavailable
 from toolcrib.operations import runs, threads
 from toolcrib.runs.models import RunRequest
+from toolcrib.search.search import Found
 from toolcrib.targets.result import ToolResult
 
 _TARGET = {"target": {"type": "http", "method": "POST", "url": "http://tools.invalid/"}}
@@ -49,7 +50,7 @@ class Tools:
 
     def find(self, caller, query, *args):
         found = self._world.app.catalog.get_many(query.split()).values()
-        return SimpleNamespace(tools=[(tool, 1) for tool in found], note=None, more=False)
+        return Found([(tool, 1) for tool in found], note=None, more=False, words_only=False)
 
     find_for_model = find
 

@@ -75,13 +75,15 @@ def test_a_cancel_hangs_up_while_claude_thinks(crib, claude):
     eventually(lambda: claude.requests[0].hung_up, 10)
 
 
-def test_a_request_that_stops_waiting_gives_up_no_model_call(crib, claude):
-    claude.policy = lambda _: say("Yes.")
+def test_a_request_leaves_the_model_call_to_a_worker_that_can_wait_for_it(crib, claude):
+    claude.script(say("Yes."))
 
-    run = crib.start(wait_seconds=0.1)
+    request = in_background(lambda: crib.start(wait_seconds=25))
+    eventually(lambda: crib.queued or claude.requests)
 
     assert claude.requests == []
-    assert crib.finish(run).usage.model_calls == len(claude.requests) == 1
+    crib.work()
+    assert request.result().text == "Yes."
 
 
 @pytest.mark.parametrize("empty", [say(""), say(" \n"), say("", stop_reason="stop_sequence")])
