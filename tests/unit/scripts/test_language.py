@@ -30,6 +30,11 @@ SAME_AS_CPYTHON = [
     "import csv\nfrom io import StringIO\nf = StringIO(); w = csv.DictWriter(f, ['a'])\n"
     "w.writeheader(); w.writerows([{'a': 1}]); print(repr(f.getvalue()))",
     "import io\nf = io.StringIO(); f.write('a\\nb'); f.seek(0); print(f.readline(), f.read())",
+    r"import re; print(re.sub('(,)', r'\1\n\\n\t', 'a,b'))",
+    "s = [{1, 2}, {2, 3}]; print(set().union(*s), set.intersection(*s), {1, 4}.difference(*s))",
+    "import statistics as s\nfrom decimal import Decimal as D\nd = [D('1.5'), D('2.5'), D(2.75)]\n"
+    "print(s.mean(d), s.median(d), s.variance(d), round(s.pstdev(d), 9), s.mean([1, 2]))",
+    "from datetime import datetime as d\nprint(d.utcfromtimestamp(1e9), d.today().year > 2000)",
     "from operator import itemgetter\nimport heapq\n"
     "print(heapq.nlargest(1, [(1, 2), (2, 1)], key=itemgetter(1)), itemgetter(1, 0)('ab'))",
     "import datetime as d\nw = d.date(2027, 1, 3).isocalendar(); print(w[0], w.week, d.UTC)",

@@ -14,6 +14,7 @@ _GATHER = "Pass all the calls to `asyncio.gather`, which limits how many run at 
 # What to write instead, by a full name or the start of one.
 _INSTEAD = {
     "asyncio": _GATHER,
+    "asyncio.wait_for": "Await the call itself, which has its tool's own timeout.",
     "builtins.callable": "Test the value with `isinstance`.",
     "builtins.super": "Call the base class's method by its name, as in `Base.method(self)`.",
     "calendar": "Use `datetime.date` and `timedelta`.",
@@ -104,7 +105,7 @@ class _Checker(ast.NodeVisitor):
             self._refuse(node, f"`{parts[1]}` is not defined. {_how_to_define(parts[1])}")
         else:
             advice = (_INSTEAD[prefix] for prefix in prefixes if prefix in _INSTEAD)
-            instead = next(advice, f"Write it in plain Python, or with {', '.join(MODULES)}.")
+            instead = next(advice, "Write it yourself, in plain Python.")
             self._refuse(node, f"`{name}` is not available. {instead}")
 
     # Monty does not evaluate annotations, so they may name anything.

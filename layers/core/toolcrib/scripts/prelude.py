@@ -8,8 +8,11 @@ there, which keeps a script's variables from shadowing the names that it uses.
 import asyncio
 import collections
 import datetime
+import functools
 import json
 import re
+import statistics
+from decimal import Decimal
 
 # The session sets `send`. `unstarted` counts the calls that have been written but not awaited.
 state = {"send": None, "unstarted": 0}
@@ -132,6 +135,10 @@ async def _settled(awaitable):
         return exc
 
 
+_ESCAPE = re.compile(r"\\(.)")
+_ESCAPED = {"a": "\a", "b": "\b", "f": "\f", "n": "\n", "r": "\r", "t": "\t", "v": "\v"}
+
+
 def re_sub(pattern, repl, string, count=0, flags=0):
     if isinstance(pattern, str):
         pattern = re.compile(pattern, flags)
@@ -140,12 +147,58 @@ def re_sub(pattern, repl, string, count=0, flags=0):
 
 def sub(pattern, repl, string, count=0):
     if isinstance(repl, str):
+        # Monty would copy an escape such as `\n` as its two characters.
+        repl = sub(_ESCAPE, lambda match: _ESCAPED.get(match[1], match[0]), repl)
         return pattern.sub(repl, string, count=count)
     parts, end = [], 0
     for match in list(pattern.finditer(string))[: count or None]:
         parts += [string[end : match.start()], repl(match)]
         end = match.end()
     return "".join(parts) + string[end:]
+
+
+def union(first, *others):
+    return functools.reduce(lambda a, b: a.union(b), others, first.copy())
+
+
+def intersection(first, *others):
+    return functools.reduce(lambda a, b: a.intersection(b), others, first.copy())
+
+
+def difference(first, *others):
+    return functools.reduce(lambda a, b: a.difference(b), others, first.copy())
+
+
+def _with_decimals(statistic, of_decimals):
+    """Return a function of `statistics` that also takes decimals, as amounts of money often are."""
+
+    def compute(data, *center):
+        data = list(data)
+        if any(isinstance(value, Decimal) for value in data):
+            return of_decimals(data)
+        return statistic(data, *center)
+
+    return compute
+
+
+def _squares(data):
+    average = sum(data) / len(data)
+    return sum((value - average) ** 2 for value in data)
+
+
+mean = _with_decimals(statistics.mean, lambda data: sum(data) / len(data))
+variance = _with_decimals(statistics.variance, lambda data: _squares(data) / (len(data) - 1))
+pvariance = _with_decimals(statistics.pvariance, lambda data: _squares(data) / len(data))
+stdev = _with_decimals(statistics.stdev, lambda data: variance(data).sqrt())
+pstdev = _with_decimals(statistics.pstdev, lambda data: pvariance(data).sqrt())
+
+
+def today():
+    return datetime.datetime.now()
+
+
+def utcfromtimestamp(timestamp):
+    return datetime.datetime.fromtimestamp(timestamp, UTC).replace(tzinfo=None)
 
 
 def utcnow():

@@ -24,16 +24,23 @@ SUPPLIED = {
     "builtins.next": "next_item",
     "collections.OrderedDict": "OrderedDict",
     "datetime.UTC": "UTC",
+    "datetime.datetime.today": "today",
+    "datetime.datetime.utcfromtimestamp": "utcfromtimestamp",
     "datetime.datetime.utcnow": "utcnow",
     "heapq.nlargest": "nlargest",
     "heapq.nsmallest": "nsmallest",
     "io.StringIO": "StringIO",
     "operator.itemgetter": "itemgetter",
     "re.sub": "re_sub",
+    "statistics.mean": "mean",
+    "statistics.pstdev": "pstdev",
+    "statistics.pvariance": "pvariance",
+    "statistics.stdev": "stdev",
+    "statistics.variance": "variance",
     "sys.exit": "stop",
 }
 # The prelude has a function of each name, which takes the method's owner first.
-SUPPLIED_METHODS = {"isocalendar", "sub"}
+SUPPLIED_METHODS = {"difference", "intersection", "isocalendar", "sub", "union"}
 TOOL_CALLS = {"builtins.call", "builtins.stored"}
 
 # These may stop before a generator's end, which may be endless or raise an error further on.
