@@ -196,6 +196,7 @@ Globals:
         TOOLCRIB_BATCH_QUEUE_URL: !Ref BatchQueue
         TOOLCRIB_JOBS_QUEUE_URL: !Ref JobsQueue
         TOOLCRIB_JOBS_DEAD_LETTER_URL: !Ref JobsDeadLetters
+        TOOLCRIB_SANDBOX_FUNCTION: !Ref Sandbox
         TOOLCRIB_SECRETS_PREFIX: !Sub ${AWS::StackName}/tools/
         TOOLCRIB_OWN_SECRETS_PREFIX: !Sub ${AWS::StackName}/own/
         TOOLCRIB_OPENSEARCH_URL: !If
@@ -335,6 +336,32 @@ Resources:
             FilterCriteria:
               Filters:
                 - Pattern: '{"dynamodb": {"Keys": {"pk": {"S": ["catalog/log", "catalog/wake"]}}}}'
+
+  SandboxLayer:
+    Type: AWS::Serverless::LayerVersion
+    Metadata: {BuildMethod: makefile, WorkingDirectory: .}
+    Properties:
+      LayerName: !Sub ${AWS::StackName}-sandbox
+      ContentUri: layers/sandbox
+      RetentionPolicy: Delete
+
+  # Claude's scripts run here. It is not a Serverless::Function, so that it gets nothing from
+  # Globals: no variables, no core layer and no place in the VPC.
+  Sandbox:
+    Type: AWS::Lambda::Function
+    Metadata: {SkipBuild: true}
+    Properties:
+      FunctionName: !Sub ${AWS::StackName}-sandbox
+      Code: functions/sandbox
+      Handler: handler.handle
+      Runtime: python3.13
+      Architectures: [x86_64]
+      Layers: [!Ref SandboxLayer]
+      Role: !GetAtt SandboxRole.Arn
+      LoggingConfig: {LogGroup: !Ref Logs}
+      # Room for every script that waits in memory, each at its limit.
+      MemorySize: 2560
+      Timeout: 60
 
   # Data. It is kept when the stack is deleted.
 
@@ -561,6 +588,11 @@ Resources:
           - {Effect: Allow, Action: sts:AssumeRole, Principal: {Service: lambda.amazonaws.com}}
       ManagedPolicyArns: [!Ref FunctionPolicy, !Ref RunPolicy]
       Policies:
+        - PolicyName: sandbox
+          PolicyDocument:
+            Version: "2012-10-17"
+            Statement:
+              - {Effect: Allow, Action: lambda:InvokeFunction, Resource: !GetAtt Sandbox.Arn}
         - PolicyName: queues
           PolicyDocument:
             Version: "2012-10-17"
@@ -589,6 +621,22 @@ Resources:
                   Action: events:PutEvents
                   Resource: !Sub arn:${AWS::Partition}:events:${AWS::Region}:${AWS::AccountId}:event-bus/${EventBusName}
                 - !Ref AWS::NoValue
+
+  SandboxRole:
+    Type: AWS::IAM::Role
+    Properties:
+      AssumeRolePolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - {Effect: Allow, Action: sts:AssumeRole, Principal: {Service: lambda.amazonaws.com}}
+      Policies:
+        - PolicyName: logs
+          PolicyDocument:
+            Version: "2012-10-17"
+            Statement:
+              - Effect: Allow
+                Action: [logs:CreateLogStream, logs:PutLogEvents]
+                Resource: !GetAtt Logs.Arn
 
   IndexerRole:
     Type: AWS::IAM::Role

@@ -299,6 +299,8 @@ class LocalApp(App):
         self.owners.close()
         if "targets" in vars(self):
             self.targets.close()
+        if "sandbox" in vars(self):
+            self.sandbox.close()
 
     def _lane(self, task: Task) -> str:
         summary = self.journal.summaries.get(task.id) if task.kind == "run" else None
@@ -334,6 +336,13 @@ class AwsApp(App):
             else None,
         )
         super().__init__(settings, backend)
+
+    @_part
+    def sandbox(self) -> Sandbox:
+        from toolcrib.backends.aws.sandbox import SandboxFunction
+        from toolcrib.scripts.remote import RemoteSandbox
+
+        return RemoteSandbox(SandboxFunction(self.settings.sandbox_function).invoke)
 
     def request_indexing(self) -> None:
         self.backend.queue.send(Task("index"))

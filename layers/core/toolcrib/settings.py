@@ -121,6 +121,7 @@ class AwsSettings(Settings):
     jobs_dead_letter_url: str
     secrets_prefix: str
     own_secrets_prefix: str
+    sandbox_function: str = ""
     claude_workspace_id: str = ""
     opensearch_url: str = ""
     opensearch_index: str = "toolcrib"

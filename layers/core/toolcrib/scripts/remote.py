@@ -45,6 +45,9 @@ class RemoteSandbox:
             raise Unavailable("The sandbox did not run the script.")
         return outcome
 
+    def close(self) -> None:
+        pass
+
     def _ask(self, script: Script, count: int, rounds: list[bytes]) -> Paused | Finished | None:
         if sum(map(len, rounds)) > MAX_PACKED_BYTES:
             return Finished(output="", error=TOO_MUCH)

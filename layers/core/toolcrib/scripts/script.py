@@ -84,6 +84,9 @@ class Sandbox(Protocol):
         sandbox replays all the rounds. This raises only `Unavailable`.
         """
 
+    def close(self) -> None:
+        """End any processes that the sandbox has on this machine."""
+
 
 RUN_SCRIPT = Tool(
     name=RUN_SCRIPT_TOOL,
