@@ -8,6 +8,7 @@ from playwright.sync_api import expect
 
 from tests.console.browser import button, write
 from tests.console.shop import ask
+from tests.servers import eventually
 from tests.standin import call, calls, fail, say
 
 WARNING = "This cannot be undone."
@@ -79,7 +80,7 @@ def test_a_tool_can_be_allowed_for_the_rest_of_the_run(page, visit, server, clau
 
 @with_and_without_text
 def test_a_click_aimed_at_cancel_cancels_though_a_card_has_appeared(
-    page, visit, claude, echo, text
+    page, visit, server, claude, echo, text
 ):
     aimed = threading.Event()
     claude.script(say("Line.\n" * 60), lambda _: aimed.wait(20) and payments(1, text=text))
@@ -90,7 +91,12 @@ def test_a_click_aimed_at_cancel_cancels_though_a_card_has_appeared(
     expect(page.locator("article").last).to_contain_text("Working")
     pointer = middle(button(page, "Cancel run"))
 
-    aimed.set()
+    def begin_to_wait_in_the_middle_of_a_poll(route):
+        aimed.set()
+        eventually(lambda: server.admin.get(route.request.url).json()["pending"])
+        route.continue_()
+
+    page.route("**/v1/runs/run_*", begin_to_wait_in_the_middle_of_a_poll, times=1)
     expect(button(page, "Approve")).to_be_in_viewport()
     card = middle(button(page, "Approve"))
     expect(page.locator(".step.wait")).to_be_visible()

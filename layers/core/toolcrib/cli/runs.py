@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import sys
+import time
 from collections.abc import Callable
 from datetime import datetime
 from typing import TYPE_CHECKING, Annotated, Literal
@@ -11,6 +12,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 import toolcrib
+from toolcrib.cli.approvals import approvals_of, ask_about, confirm, show_pending
 from toolcrib.cli.common import (
     AsJson,
     note,
@@ -22,7 +24,8 @@ from toolcrib.cli.common import (
     say,
     send,
 )
-from toolcrib.text import visible, visible_line
+from toolcrib.errors import Conflict, NotFound
+from toolcrib.text import visible_line
 
 if TYPE_CHECKING:
     from toolcrib.runs.events import Event
@@ -57,7 +60,7 @@ def ask(
             message, thread_id=thread, instructions=instructions, on_approval=on_approval
         )
         try:
-            run = client.wait(run.id, on_event=_show_event, approve=_approver())
+            run = _attend(client, run.id)
         except (KeyboardInterrupt, typer.Abort):
             run = client.cancel(run.id)
     _report(run, as_json)
@@ -81,7 +84,7 @@ def call(
         run = client.run(reply.run_id) if reply.run_id and reply.is_error else None
     print_reply(reply, text_of(reply.content), as_json)
     if run and run.pending:
-        _show_pending(run)
+        show_pending(run)
         raise typer.Exit(_EXIT_STATUS["waiting"])
     raise typer.Exit(reply.is_error)
 
@@ -108,22 +111,38 @@ def list_runs(
 def show(run_id: str, as_json: AsJson = False) -> None:
     """Show a run's steps so far, and how it stands."""
     with toolcrib.Client() as client:
+        show_step = _Steps()
         for event in client.events(run_id):
-            _show_event(event)
+            show_step(event)
         _report(client.run(run_id), as_json)
 
 
 @runs.command()
 def approve(
     run_id: str,
-    call_id: str,
+    call_ids: Annotated[list[str] | None, typer.Argument(metavar="[CALL_ID]...")] = None,
     decline: Annotated[bool, typer.Option("--decline")] = False,
     reason: Annotated[str | None, typer.Option(help="Claude hears that of a decline.")] = None,
+    allow_tool: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Allow it for the rest of the run.")
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Approve or decline a pending call, and wait for what follows."""
+    """Approve or decline pending calls, and wait for what follows.
+
+    With no CALL_ID, it shows the calls and asks at the terminal.
+    """
+    has_options = decline or reason or allow_tool
+    if not call_ids and (has_options or not sys.stdin.isatty()):
+        raise typer.BadParameter(f"name the calls. `toolcrib runs show {run_id}` lists them.")
     with toolcrib.Client() as client:
-        _report(client.approve(run_id, call_id, not decline, reason=reason), as_json)
+        if call_ids:
+            run = client.approve(
+                run_id, call_ids, not decline, reason=reason, allow_tool=allow_tool
+            )
+        else:
+            run = _attend(client, run_id)
+    _report(run, as_json)
 
 
 @runs.command()
@@ -154,10 +173,8 @@ def list_threads(owner: Owner = None, as_json: AsJson = False) -> None:
     from toolcrib.operations.threads import list_threads
 
     reply = read_all(list_threads, owner=owner)
-    rows = sorted(
-        (_time(thread.created_at), visible_line(thread.thread_id)) for thread in reply.threads
-    )
-    print_listing(reply, ["BEGAN", "THREAD"], rows, as_json)
+    rows = [(_time(each.created_at), each.thread_id, each.first_message) for each in reply.threads]
+    print_listing(reply, ["BEGAN", "THREAD", "FIRST MESSAGE"], rows, as_json)
 
 
 @threads.command()
@@ -177,7 +194,51 @@ def _time(at: float) -> str:
 
 
 def _approver() -> Callable[[Pending], bool] | None:
-    return _confirm if sys.stdin.isatty() else None
+    return confirm if sys.stdin.isatty() else None
+
+
+def _attend(client: toolcrib.Client, run_id: str) -> Run:
+    """Follow a run to its end. At a terminal, ask about its calls whenever it waits."""
+    from toolcrib.operations.runs import approve
+
+    steps = _Steps()
+    while True:
+        steps.rewind()
+        run = client.wait(run_id, on_event=steps)
+        calls = [call for call in approvals_of(run) if call.expires_at > time.time()]
+        if not (calls and sys.stdin.isatty()):
+            return run
+        try:
+            for decision in ask_about(calls, run.explanation):
+                client.connection.send(approve, run_id, decision)
+        except (Conflict, NotFound) as exc:  # A call has expired, or someone else has answered.
+            note(visible_line(str(exc)))
+
+
+class _Steps:
+    """Prints each of a run's events once, though every wait begins with the first."""
+
+    def __init__(self) -> None:
+        self._heard = self._printed = 0
+        self._last_decision: object = None
+
+    def rewind(self) -> None:
+        self._heard = 0
+
+    def __call__(self, event: Event) -> None:
+        self._heard += 1
+        if self._heard <= self._printed:
+            return
+        self._printed = self._heard
+        # One decision on many calls has an event for each, and takes one line.
+        decision = (event.approve, event.by, event.user) if event.type == "approval" else None
+        if decision is None or decision != self._last_decision:
+            _show_event(event)
+        self._last_decision = decision
+
+
+def _decider(event: Event) -> str:
+    return f"by {event.by} on behalf of {event.user}" if event.user else f"by {event.by}"
 
 
 def _show_event(event: Event) -> None:
@@ -192,17 +253,13 @@ def _show_event(event: Event) -> None:
         case "result":
             _step("error" if event.is_error else "result", event.text)
         case "approval":
-            _step("approved" if event.approve else "declined", f"by {event.user or event.by}")
+            _step("approved" if event.approve else "declined", _decider(event))
+        case "allowed":
+            _step("allowed", f"{event.tool} for the rest of the run, {_decider(event)}")
         case "retry":
             _step("retry", event.text)
         case "segment":
             _step("segment", "the thread goes on from a recap")
-
-
-def _show_pending(run: Run) -> None:
-    for pending in run.pending:
-        command = "approve" if pending.kind == "approval" else "result"
-        note(f"{_in_full(pending)}\nwaits for: toolcrib runs {command} {run.id} {pending.call_id}")
 
 
 def _report(run: Run, as_json: bool) -> None:
@@ -215,7 +272,7 @@ def _report(run: Run, as_json: bool) -> None:
         say(text_of(run.result.content))
     elif run.text:
         say(run.text)
-    _show_pending(run)
+    show_pending(run)
     if run.error:
         outcome = "failed" if run.status == "failed" else "ended"
         note(f"The run has {outcome}. {visible_line(run.error)}")
@@ -232,12 +289,3 @@ def _report(run: Run, as_json: bool) -> None:
 def _step(label: str, text: object) -> None:
     line = one_line(str(text))
     note(f"{label:>9}  {line[:_MAX_STEP_CHARS]}{'…' if len(line) > _MAX_STEP_CHARS else ''}")
-
-
-def _in_full(pending: Pending) -> str:
-    return visible(f"{pending.tool} {json.dumps(pending.input, indent=2, ensure_ascii=False)}")
-
-
-def _confirm(pending: Pending) -> bool:
-    warning = " It is destructive." if pending.destructive else ""
-    return typer.confirm(f"{_in_full(pending)}\nAllow this call?{warning}", err=True)

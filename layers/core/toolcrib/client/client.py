@@ -159,15 +159,24 @@ class Client:
     def approve(
         self,
         run_id: str,
-        call_id: str,
+        call_id: str | Iterable[str],
         approve: bool = True,
         *,
         user: str | None = None,
         reason: str | None = None,
+        allow_tool: str | None = None,
     ) -> Run:
-        """Approve or decline a pending call, and return the run once it has ended or waits."""
+        """Decide one pending call or several, and return the run once it has ended or waits.
+
+        `allow_tool` names the tool of an approved call, and allows it for the rest of the run.
+        """
         decision = _checked(
-            runs.Approval, call_id=call_id, approve=approve, user=user, reason=reason
+            runs.Approval,
+            call_ids=[call_id] if isinstance(call_id, str) else call_id,
+            approve=approve,
+            user=user,
+            reason=reason,
+            allow_tool=allow_tool,
         )
         return self._settled(self.connection.send(runs.approve, run_id, decision))
 

@@ -16,8 +16,7 @@ function mending(miss) {
   });
   const add = action("button", "Add as hint", async () => {
     if (!name.value.trim()) throw new Error("Name a tool first.");
-    const tool = await get(path`tools/${name.value.trim()}`);
-    await send("PATCH", path`tools/${tool.name}`, { hints: [...new Set([...tool.hints, miss.query])] });
+    const tool = await send("PATCH", path`tools/${name.value.trim()}`, { hints: [miss.query] });
     fill(form, mended(tool.name)).querySelector("a").focus();
   });
   const form = h(".row.mend", name, add);
