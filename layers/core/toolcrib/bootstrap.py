@@ -181,8 +181,11 @@ class App:
         from toolcrib.runs.driver import Driver
         from toolcrib.runs.model_step import ModelStep
         from toolcrib.runs.outage import Outages
+        from toolcrib.runs.script_step import ScriptStep
         from toolcrib.runs.tool_step import ToolStep
 
+        blobs = self.backend.blobs
+        scripts = ScriptStep(lambda: self.sandbox, blobs)
         return Driver(
             self.journal,
             self.backend.queue,
@@ -194,7 +197,7 @@ class App:
                 self.budgets,
                 Outages(self.backend.store, self.clock),
             ),
-            ToolStep(self.catalog, self.discovery, self.targets, self.backend.blobs),
+            ToolStep(self.catalog, self.discovery, self.targets, blobs, scripts, self.budgets),
             self.clock,
         )
 

@@ -13,7 +13,7 @@ def tools(crib, echo):
 
 def test_a_run_out_of_model_calls_lists_what_became_of_each_call(crib, claude, echo):
     crib.deploy(run_max_model_calls=2)
-    echo.replies["/label"] = lambda _: (500, "Broken.")
+    echo.replies["/label"] = lambda _: (422, "No such label.")
     claude.script(
         calls(("look", {}), ("search_tools", {"query": "close"})),
         calls(("close", {"n": 1}), ("label", {"n": 2}), ("pay", {"n": 3})),

@@ -68,7 +68,7 @@ def test_a_small_catalog_is_loaded_beside_the_search_tool(crib, claude, count, l
 
     crib.ask()
 
-    assert len(claude.requests[0].loaded) == 2 + loaded
+    assert len(claude.requests[0].loaded) == 3 + loaded
 
 
 def test_a_caller_with_globs_keeps_the_search_tool_and_sees_nothing_else(crib, claude, echo):
@@ -77,7 +77,12 @@ def test_a_caller_with_globs_keeps_the_search_tool_and_sees_nothing_else(crib, c
 
     crib.ask(caller=Caller(name="bot", role="agent", tools=("billing__*",)))
 
-    assert set(claude.requests[1].loaded) == {"search_tools", "read_result", "billing__refund"}
+    assert set(claude.requests[1].loaded) == {
+        "search_tools",
+        "run_script",
+        "read_result",
+        "billing__refund",
+    }
     assert "from: billing." in claude.requests[0].body["system"][0]["text"]
     assert "no tool named" in claude.requests[2].result_text
     assert echo.received == []
@@ -158,7 +163,7 @@ def test_blocks_go_back_unchanged_even_of_unknown_type(crib, claude, rate):
 
     crib.ask()
 
-    thinking, sent_novel, sent_use = claude.requests[1].messages[1]["content"]
+    thinking, sent_novel, sent_use = claude.requests[1].messages[2]["content"]
     assert thinking["type"] == "thinking"
     assert sent_novel == novel
     assert json.dumps(sent_use["input"]) == json.dumps(use["input"])
@@ -202,7 +207,7 @@ def test_anthropics_search_gets_the_whole_catalog_and_its_own_blocks_back(crib, 
     first, second, third = claude.requests
     assert first.body["tools"][0]["type"] == BM25
     assert {"get_rate", "other_0"} < set(names(first)) and "search_tools" not in names(first)
-    kinds = [block["type"] for block in second.messages[1]["content"]]
+    kinds = [block["type"] for block in second.messages[2]["content"]]
     assert kinds == ["thinking", "server_tool_use", "tool_search_tool_result", "tool_use"]
     assert [r["tool_use_id"][:6] for r in second.results] == ["toolu_"]
     assert names(third) == [*names(first), "added_later"]

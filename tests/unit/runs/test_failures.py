@@ -31,7 +31,11 @@ def test_a_paused_turn_is_sent_back_as_it_is(crib, claude):
     claude.script(*paused, say("Three."))
 
     assert crib.ask().text == "Three."
-    assert [m["role"] for m in claude.requests[2].messages] == ["user", "assistant", "assistant"]
+    assert [m["role"] for m in claude.requests[2].messages[1:]] == [
+        "user",
+        "assistant",
+        "assistant",
+    ]
 
 
 def test_a_thread_survives_a_run_that_ends_on_an_unfinished_server_call(crib, claude):

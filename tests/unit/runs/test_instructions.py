@@ -20,7 +20,7 @@ def test_a_later_runs_instructions_join_its_message_once(crib, claude):
 
     first, second, _, last = claude.requests
     assert "Speak French." in second.user_text and last.raw.count(b"Speak French.") == 1
-    assert system(last) == system(first) and last.messages[:3] == second.messages
+    assert system(last) == system(first) and last.messages[:5] == second.messages
 
 
 @pytest.mark.parametrize("latest", ["Speak French.", ""])

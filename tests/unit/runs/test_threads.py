@@ -111,7 +111,7 @@ def test_a_run_that_outgrows_its_segment_carries_on_with_its_message(crib, claud
     )(request)
 
     assert crib.ask("Count the rows.").text == "Done."
-    assert "Count the rows." in claude.requests[-1].user_text
+    assert "Count the rows." in claude.requests[-1].messages[0]["content"][0]["text"]
 
 
 def test_a_failed_summary_is_tried_again(crib, claude):

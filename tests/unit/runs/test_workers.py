@@ -105,7 +105,7 @@ def test_thirty_long_turns_are_stored_in_parts_and_load_whole(crib, claude):
     for message in messages:
         crib.ask(message)
 
-    assert [m["content"][0]["text"] for m in claude.requests[-1].messages[::2]] == messages
+    assert [m["content"][0]["text"] for m in claude.requests[-1].messages[1::3]] == messages
     assert [m.message for m in crib.do(threads.get_thread, "chat").messages] == messages
     items = crib.app.backend.store.scan(f"journal/{crib.app.journal.find('@local', 'chat').id}")
     assert max(len(item.value) for item in items) < 50_000
@@ -175,7 +175,7 @@ def test_processes_that_take_turns_on_a_thread_send_one_growing_history(crib, cl
         assert crib.ask().text == "Booked."
 
     for before, after in pairwise(claude.requests):
-        assert after.messages[:-2] == before.messages
+        assert after.messages[: len(before.messages)] == before.messages != after.messages
 
 
 def test_a_run_keeps_its_settings_whichever_process_works_it(crib, claude, echo):

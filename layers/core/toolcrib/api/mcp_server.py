@@ -1,4 +1,4 @@
-"""The MCP server behind `/mcp`: two tools, over the operations that every way in shares."""
+"""The MCP server behind `/mcp`: three tools, over the operations that every way in shares."""
 
 import re
 from typing import Any
@@ -14,12 +14,15 @@ from starlette.types import Message, Receive, Scope, Send
 
 from toolcrib.access.caller import Caller
 from toolcrib.bootstrap import App
+from toolcrib.catalog.arguments import checked_arguments
 from toolcrib.catalog.tool import SEARCH_TOOL, Json
 from toolcrib.errors import ToolcribError, Unavailable, explain
-from toolcrib.operations import direct_call
+from toolcrib.operations import Operation, direct_call
 from toolcrib.operations.runs import get_run
 from toolcrib.operations.search import SearchRequest, search_for_model
 from toolcrib.runs.models import Run
+from toolcrib.runs.results import header_note
+from toolcrib.scripts.script import RUN_SCRIPT
 from toolcrib.search.limits import Mode
 from toolcrib.targets.result import OUTCOME_UNKNOWN
 
@@ -97,6 +100,7 @@ class Exchange(Response):
                 "call waits for approval, tell the user and do not repeat the call.",
                 input_schema=_Call.model_json_schema(),
             ),
+            types.Tool(**RUN_SCRIPT.definition()),
         ]
         return tools[:1] if self._caller.role == "search" else tools
 
@@ -106,6 +110,9 @@ class Exchange(Response):
                 return self._search(_Search.model_validate(arguments))
             if name == CALL_TOOL:
                 return self._call(_Call.model_validate(arguments))
+            if name == RUN_SCRIPT.name:
+                code = checked_arguments(RUN_SCRIPT, arguments)["code"]
+                return self._make(direct_call.run_script, direct_call.ScriptRequest(code=code))
         except ValidationError as exc:
             return _result(explain(exc.errors()), is_error=True)
         except ToolcribError as exc:
@@ -118,25 +125,36 @@ class Exchange(Response):
         return _result(reply.model_dump_json(exclude={"next_cursor"}, exclude_none=True))
 
     def _call(self, request: _Call) -> types.CallToolResult:
-        run_id = request.name
-        if not _RUN_ID.fullmatch(run_id):
-            body = direct_call.CallRequest(input=request.arguments)
-            try:
-                reply = direct_call.call_tool(self._app, self._caller, request.name, body)
-            except Unavailable as exc:  # The run may have been stored all the same.
-                raise Unavailable(f"{exc} {OUTCOME_UNKNOWN}") from exc
-            if not (reply.run_id and reply.is_error):
-                return _result(reply.content, reply.is_error)
-            run_id = reply.run_id
-        return _outcome(get_run(self._app, self._caller, run_id))
+        if _RUN_ID.fullmatch(request.name):
+            return _outcome(get_run(self._app, self._caller, request.name))
+        body = direct_call.CallRequest(input=request.arguments)
+        return self._make(direct_call.call_tool, request.name, body)
+
+    def _make(
+        self, operation: Operation[..., direct_call.CallReply], *arguments: object
+    ) -> types.CallToolResult:
+        try:
+            reply = operation(self._app, self._caller, *arguments)
+        except Unavailable as exc:  # The run may have been stored all the same.
+            raise Unavailable(f"{exc} {OUTCOME_UNKNOWN}") from exc
+        if reply.run_id and reply.is_error:
+            return _outcome(get_run(self._app, self._caller, reply.run_id))
+        return _with_headers(reply)
 
 
 def _outcome(run: Run) -> types.CallToolResult:
     reply = direct_call.reply_of(run)
     if run.result or run.ended:
-        return _result(reply.content, reply.is_error)
+        return _with_headers(reply)
     how = f'use {CALL_TOOL} with the name "{run.id}" and no arguments'
     return _result(f"{reply.content} To see what has become of it, {how}.", is_error=True)
+
+
+def _with_headers(reply: direct_call.CallReply) -> types.CallToolResult:
+    result = _result(reply.content, reply.is_error)
+    if note := header_note(reply):
+        result.content.append(types.TextContent(text=note))
+    return result
 
 
 def _result(content: str | list[Json], is_error: bool = False) -> types.CallToolResult:

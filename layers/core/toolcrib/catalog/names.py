@@ -5,13 +5,13 @@ import re
 import unicodedata
 from collections.abc import Collection, Iterable
 
-from toolcrib.catalog.tool import READ_RESULT_TOOL, RUN_SCRIPT_TOOL, SEARCH_TOOL
+from toolcrib.catalog.tool import READ_RESULT_TOOL, SEARCH_TOOL
 
 # Claude's API now takes 128 characters for a tool, but 64 works on every platform and version.
 MAX_NAME = 64
 _TOOL = re.compile(r"[a-zA-Z0-9_-]{1,64}")
 _ARGUMENT = re.compile(r"[a-zA-Z0-9_.-]{1,64}")
-_RESERVED = {SEARCH_TOOL, READ_RESULT_TOOL, RUN_SCRIPT_TOOL}
+_RESERVED = {SEARCH_TOOL, READ_RESULT_TOOL}
 # Filters such as Twilio's `DateSent<` differ in nothing else.
 _SIGNS = {"<=": "_lte", ">=": "_gte", "!=": "_ne", "<": "_lt", ">": "_gt"}
 

@@ -78,7 +78,8 @@ class Tool(BaseModel):
     def definition(self) -> Json:
         """Return the tool as the Messages API takes it, less what tells Claude nothing."""
         definition: Json = {"name": self.name}
-        if description := without_markup(self.description):
+        returns = f"Returns {self.returns}" if self.returns else ""
+        if description := f"{without_markup(self.description)}\n{returns}".strip():
             definition["description"] = description
         definition["input_schema"] = lean(self.input_schema)
         return definition | self.model_dump(include={"input_examples"}, exclude_defaults=True)

@@ -1,7 +1,10 @@
-"""What toolcrib itself says to Claude: the system prompt and its own two tools."""
+"""What toolcrib itself says to Claude: the system prompt and its own tools."""
 
+import json
 from collections.abc import Iterable, Sequence
+from datetime import datetime
 from typing import Literal
+from zoneinfo import ZoneInfo
 
 from pydantic_core import to_json
 
@@ -105,6 +108,14 @@ def system_prompt(
         more = f" and {unnamed} more" if unnamed > 0 else ""
         parts.append(f"The catalog has tools from: {named}{more}.")
     return "\n\n".join([*parts, *(text for text in instructions if text and text.strip())])
+
+
+def message_context(sent_at: float, timezone: str, speaker: str | None) -> str:
+    """Return the note that goes before a message. In the system prompt it would break the cache."""
+    moment = datetime.fromtimestamp(sent_at, ZoneInfo(timezone))
+    # The name is quoted, since its owner may have chosen one that reads as an order.
+    by = f" by {json.dumps(speaker, ensure_ascii=False)}" if speaker else ""
+    return f"[Sent{by} on {moment:%A %Y-%m-%d at %H:%M}, {timezone} (UTC{moment:%z}).]"
 
 
 def fitting(tools: Iterable[Tool], room_bytes: int) -> list[Json]:

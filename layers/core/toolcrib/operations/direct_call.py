@@ -1,9 +1,9 @@
-"""Calling one tool, with no model."""
+"""Calling one tool, or running one script, with no model."""
 
 import secrets
 import time
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 
 from toolcrib.access.caller import Caller
 from toolcrib.bootstrap import App
@@ -12,8 +12,10 @@ from toolcrib.catalog.values import check_value
 from toolcrib.operations import MAX_BODY_BYTES, operation
 from toolcrib.operations.arrival import left_of
 from toolcrib.operations.runs import settle
+from toolcrib.runs.conversation import DIRECT_SCRIPT_ID
 from toolcrib.runs.models import MAX_WAIT_S, Label, Run, RunRequest
 from toolcrib.runs.results import for_caller
+from toolcrib.scripts.script import MAX_CODE_CHARS, RUN_SCRIPT
 from toolcrib.targets.result import CallContext, ToolResult
 
 # A read-only tool with a longer timeout than the default needs a worker.
@@ -24,6 +26,13 @@ class CallRequest(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
     input: Json = {}
+    user: Label | None = None
+
+
+class ScriptRequest(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    code: str = Field(max_length=MAX_CODE_CHARS)
     user: Label | None = None
 
 
@@ -61,12 +70,28 @@ def call_tool(
     return reply_of(settle(app, caller, app.runs.start(caller, request, call), wait_s))
 
 
+@operation("POST", "/v1/scripts", "agent")
+def run_script(
+    app: App, caller: Caller, body: ScriptRequest, idempotency_key: str | None = None
+) -> CallReply:
+    """Run a script as Claude would. It answers like a call of one tool."""
+    name = RUN_SCRIPT.name
+    request = RunRequest(message=name, user=body.user, idempotency_key=idempotency_key or None)
+    call = {"type": "tool_use", "id": DIRECT_SCRIPT_ID, "name": name, "input": {"code": body.code}}
+    return reply_of(settle(app, caller, app.runs.start(caller, request, call), MAX_WAIT_S))
+
+
 def reply_of(run: Run) -> CallReply:
     """Say what has become of a direct call's run. Every way in uses these words."""
     if run.result:
         return CallReply(**dict(run.result), run_id=run.id)
     if run.ended:
         why = f"The run {run.id} ended without a result. {run.error}"
+    elif run.pending and run.pending[0].call_id.startswith(DIRECT_SCRIPT_ID):
+        why = (
+            f"The script waits for a person to answer {len(run.pending):,} of its calls, as run "
+            f"{run.id}. It then goes on by itself. Do not send it again."
+        )
     elif run.pending:
         why = (
             f"The call has not been made: it waits for a person's approval as run {run.id}, with "

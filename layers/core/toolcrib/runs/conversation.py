@@ -8,7 +8,7 @@ from pydantic_core import to_json
 from toolcrib.catalog.tool import Json
 from toolcrib.claude.media import Media
 from toolcrib.runs import entries as e
-from toolcrib.targets.result import ToolResult
+from toolcrib.targets.result import OUTCOME_UNKNOWN, ToolResult
 
 # JSON and most scripts take at least this many bytes a token, so estimates err on the high side.
 BYTES_PER_TOKEN = 3
@@ -16,6 +16,8 @@ BYTES_PER_TOKEN = 3
 _MAX_REFUSAL = 4000
 # How the id starts of a search that toolcrib made for Claude.
 PREFETCH_ID = "prefetch_"
+# The id of a script that a caller has sent, with no model.
+DIRECT_SCRIPT_ID = "script"
 _LOST = (
     "No result came back, so the outcome of this call is unknown: it may or may not "
     "have taken effect. Do not repeat it without checking, and tell the user."
@@ -31,12 +33,34 @@ class Call:
     run: str
     held: e.Held | None = None
     approved_route: str | None = None
+    # Whether the caller was asked to run it.
+    handed_over: bool = False
+    # Whether its tool only reads, once the gate has let it through or held it.
+    read_only: bool = False
     starts: list[e.Started] = field(default_factory=list)
     result: e.Result | None = None
+    # When it was asked for, and the script that asked, unless Claude or a caller did.
+    at: float = 0
+    script: "Call | None" = field(default=None, repr=False, compare=False)
+    # For a script: the calls that it has waited for, each time, and how many are unanswered.
+    rounds: list[list["Call"]] = field(default_factory=list)
+    awaited: int = 0
 
     @property
-    def is_lost(self) -> bool:
-        return self.result is not None and self.result.content == _LOST
+    def was_begun(self) -> bool:
+        return bool(self.starts) or self.handed_over
+
+    @property
+    def is_in_doubt(self) -> bool:
+        """Whether the call was begun, and nobody knows if it took effect."""
+        if self.result is None:
+            return self.was_begun
+        error = text_of(self.result.content) if self.result.is_error else ""
+        return error == _LOST or OUTCOME_UNKNOWN in error
+
+    @property
+    def script_calls(self) -> list["Call"]:
+        return [call for calls in self.rounds for call in calls]
 
     def answer(self, result: ToolResult) -> e.Result:
         return e.Result(run=self.run, call_id=self.id, **dict(result))
@@ -46,7 +70,7 @@ class Call:
 
     def abandon(self) -> e.Result:
         """Return the result of a call that will get no real one."""
-        if self.starts or (self.held and self.held.kind == "tool_result"):
+        if self.was_begun:
             return self.refuse(_LOST)
         return self.refuse("The call was not made, because its run ended first.")
 
@@ -67,7 +91,8 @@ class Conversation:
     tools: dict[str, Json] = field(default_factory=dict)
     loaded: set[str] = field(default_factory=set)
     messages: list[Json] = field(default_factory=list)
-    # The calls of the latest reply.
+    # The calls of the latest reply, and all calls by id, with those that its scripts have made.
+    turn: list[Call] = field(default_factory=list)
     calls: dict[str, Call] = field(default_factory=dict)
     tokens: int = 0
     media: Media = field(default_factory=Media)
@@ -83,15 +108,21 @@ class Conversation:
     # Where the latest run's messages start, and whether Claude has replied to any of them.
     _run_from: int = 0
     _run_answered: bool = True
+    _open: dict[str, Call] = field(default_factory=dict)
 
     @property
     def open_calls(self) -> list[Call]:
-        return [call for call in self.calls.values() if call.result is None]
+        """The calls that have no result. A script is among them only when it awaits no call."""
+        return list(self._open.values())
 
     @property
-    def turn(self) -> list[Call]:
-        """The calls of the latest reply."""
-        return list(self.calls.values())
+    def is_waiting(self) -> bool:
+        return bool(self._open) and all(call.held for call in reversed(self._open.values()))
+
+    @property
+    def has_scripts(self) -> bool:
+        """Whether Claude has toolcrib's `run_script`, and not a tool that took the name first."""
+        return bool(self.segment and self.segment.scripts)
 
     @property
     def turn_media(self) -> Media:
@@ -125,19 +156,25 @@ class Conversation:
             case e.Began():
                 self.offered, self.unfinished = False, True
                 self._run_from, self._run_answered = len(self.messages), False
+                self._say(entry.context)
                 self._send(entry.message)
             case e.Offered():
                 self.offered = True
                 self._define(entry.definitions)
             case e.Replied():
                 self._reply(entry)
+            case e.ScriptCalled() if call:
+                self._await(call, entry)
             case e.Held() if call:
                 call.held = entry
+                call.handed_over = entry.kind == "tool_result"
+                call.read_only = entry.read_only
             case e.Decided() if call and call.held:
                 call.approved_route = call.held.route if entry.approve else None
                 call.held = None
             case e.Started() if call:
                 call.starts.append(entry)
+                call.read_only = entry.read_only
             case e.Result() if call:
                 self._answer(call, entry)
             case e.Retry(remedy="nudge"):
@@ -178,26 +215,45 @@ class Conversation:
 
     def _reply(self, reply: e.Replied) -> None:
         self.messages.append({"role": "assistant", "content": reply.content})
-        self.calls = {
-            block["id"]: Call(block["id"], block["name"], block["input"], reply.run)
+        self.turn = [
+            Call(block["id"], block["name"], block["input"], reply.run, at=reply.at)
             for block in reply.content
             if block["type"] == "tool_use"
-        }
+        ]
+        self.calls = {call.id: call for call in self.turn}
+        self._open = dict(self.calls)
         for block in reply.content:
             self.loaded.update(found_by_server(block))
         if reply.tokens is not None:
             self.tokens, self.answered, self._run_answered = reply.tokens, True, True
             self.unseen = {}
 
+    def _await(self, script: Call, entry: e.ScriptCalled) -> None:
+        calls = {
+            use["id"]: Call(use["id"], use["name"], use["input"], entry.run, script=script)
+            for use in entry.calls
+        }
+        script.rounds.append(list(calls.values()))
+        script.awaited = len(calls)
+        self._open.pop(script.id, None)
+        self._open |= calls
+        self.calls |= calls
+
     def _answer(self, call: Call, result: e.Result) -> None:
         call.result, call.held = result, None
+        self._open.pop(call.id, None)
+        if script := call.script:
+            script.awaited -= 1
+            if not script.awaited:
+                self._open[script.id] = script
+            return
         self._define(result.definitions)
         self.loaded.update(result.found or ())
         self.stored |= dict.fromkeys(result.stored, call.tool)
         self.tokens += estimate_tokens(result.definitions)
         self._count(result.content, result.pages)
-        results = [call.result for call in self.calls.values() if call.result]
-        if len(results) == len(self.calls):
+        results = [call.result for call in self.turn if call.result]
+        if len(results) == len(self.turn):
             content = [_result_block(result) for result in results]
             content += [{"type": "text", "text": r.remark} for r in results if r.remark]
             if any(result.found is None for result in results):

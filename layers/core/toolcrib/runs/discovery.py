@@ -14,6 +14,7 @@ from toolcrib.errors import Invalid
 from toolcrib.runs import entries as e
 from toolcrib.runs.conversation import PREFETCH_ID, Call, Conversation, estimate_tokens, text_of
 from toolcrib.runs.thread import Progress
+from toolcrib.scripts.script import RUN_SCRIPT
 from toolcrib.search.index import Overview
 from toolcrib.search.search import Found, Search
 
@@ -34,6 +35,11 @@ class Discovery:
     def segment(self, run: Progress, instructions: str | None, recap: str | None) -> e.Segment:
         caller, tool_search = run.caller, run.request.tool_search
         overview = self._search.overview(caller)
+        tools = self.first_tools(overview, tool_search, run.settings.segment_tokens)
+        # A tool of the catalog's that has this name keeps it.
+        scripts = not self._catalog.current([RUN_SCRIPT.name])
+        if scripts:
+            tools.insert(1, RUN_SCRIPT.definition())
         return e.Segment(
             run=run.id,
             model=run.settings.model,
@@ -42,7 +48,8 @@ class Discovery:
             system=prompt.system_prompt(
                 tool_search, overview.groups, run.settings.instructions, instructions
             ),
-            tools=self.first_tools(overview, tool_search, run.settings.segment_tokens),
+            tools=tools,
+            scripts=scripts,
             recap=recap,
             mid_run=run.began,
         )

@@ -32,6 +32,8 @@ class Request(BaseModel):
     thread_id: str | None = None
     instructions: str | None = None
     user: str | None = None
+    user_name: str | None = None
+    timezone: str = "UTC"
     on_approval: Literal["wait", "decline"] = "wait"
     tool_search: ToolSearch = "toolcrib"
     reply_to: str | None = None
@@ -82,6 +84,8 @@ class Segment(_Entry):
     # What came before, as Claude is told it.
     recap: str | None = None
     mid_run: bool = False
+    # Whether `tools` has toolcrib's own `run_script`.
+    scripts: bool = False
     # The results that Claude has not seen yet, whole, and the pages of their documents.
     unseen: list[Json] = []
     pages: int = 0
@@ -101,6 +105,8 @@ class Began(_Entry):
 
     type: Literal["began"] = "began"
     message: Blocks = []
+    # What toolcrib tells Claude with it, such as the date.
+    context: str | None = None
     # The run's, if they replace the thread's. The message then tells Claude of them.
     instructions: str | None = None
 
@@ -134,6 +140,16 @@ class Replied(_Entry):
     tokens: int | None = None
 
 
+class ScriptCalled(_Entry):
+    """A script waits for these calls. They then go the way of Claude's own."""
+
+    type: Literal["script_called"] = "script_called"
+    # The script's own call.
+    call_id: str
+    # As `tool_use` blocks.
+    calls: list[Json]
+
+
 class Retry(_Entry):
     """A step failed and is taken again: later, in a new segment, or after a nudge to Claude.
 
@@ -154,6 +170,7 @@ class Held(_Entry):
     call_id: str
     kind: Literal["approval", "tool_result"]
     destructive: bool
+    read_only: bool = False
     expires_at: float
     # A digest of where the call would go, so that an approval covers nothing else.
     route: str
@@ -184,6 +201,7 @@ class Started(_Entry):
     type: Literal["started"] = "started"
     call_id: str
     repeatable: bool
+    read_only: bool = False
 
 
 class Result(_Entry):
@@ -194,7 +212,7 @@ class Result(_Entry):
     # The ids of its parts that were stored, and the pages of the documents that it shows.
     stored: list[str] = []
     pages: int = 0
-    # For a direct call. Claude gets them as part of the content.
+    # For a direct call or a script's call. Claude gets them as part of the content.
     headers: dict[str, str] = {}
     # For a search: every hit, the definitions that Claude lacked, and a remark beside them.
     found: list[str] | None = None
@@ -222,6 +240,7 @@ Entry = Annotated[
     | Asked
     | Spent
     | Replied
+    | ScriptCalled
     | Retry
     | Held
     | Decided

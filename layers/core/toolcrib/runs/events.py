@@ -37,6 +37,8 @@ class Event(BaseModel):
     call_id: str | None = None
     tool: str | None = None
     input: Json | None = None
+    # For a call that a script has made: the id of the script's own call.
+    script_id: str | None = None
     tools: list[str] | None = None
     is_error: bool | None = None
     approve: bool | None = None
@@ -63,6 +65,10 @@ def _describe(entry: e.Entry) -> Iterator[tuple[Any, Json]]:
         case e.Replied():
             for block in entry.content:
                 yield from _describe_block(block, by_claude=entry.tokens is not None)
+        case e.ScriptCalled():
+            for use in entry.calls:
+                call = {"call_id": use["id"], "tool": use["name"], "input": use["input"]}
+                yield "call", call | {"script_id": entry.call_id}
         case e.Held():
             yield "waiting", {"call_id": entry.call_id, "text": entry.kind}
         case e.Decided():

@@ -139,7 +139,8 @@ class Journal:
             if run := thread.runs.get(run_id):
                 views.append(view := thread.view(run))
                 writes += self.summaries.writes(thread, run, view)
-                if run_id in settling:
+                # A wait may be over before it is saved, and is then no news.
+                if run_id in settling and (view.ended or view.pending):
                     reply_to, event_id = run.request.reply_to, f"{run_id}-{head.length}"
                     more_writes, more_tasks = self._outbox.outbox(view, reply_to, event_id)
                     writes += more_writes

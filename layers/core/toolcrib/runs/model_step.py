@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from toolcrib.catalog.tool import Json
 from toolcrib.claude import stream
-from toolcrib.claude.prompt import BROKE_OFF
+from toolcrib.claude.prompt import BROKE_OFF, message_context
 from toolcrib.claude.usage import Usage
 from toolcrib.errors import RateLimited
 from toolcrib.runs import entries as e
@@ -26,7 +26,7 @@ from toolcrib.runs.conversation import (
 from toolcrib.runs.discovery import Discovery
 from toolcrib.runs.lease import Lease, Next
 from toolcrib.runs.outage import Outages, sound_alarm
-from toolcrib.runs.report import calls_of, report
+from toolcrib.runs.report import abandoned, calls_of, report
 from toolcrib.runs.thread import Progress
 
 if TYPE_CHECKING:
@@ -87,14 +87,15 @@ class ModelStep:
         """Take the run one step toward its next reply."""
         conversation = lease.thread.conversation
         if calls := conversation.open_calls:
-            lease.add(*(call.abandon() for call in calls))  # An earlier run ended without them.
+            lease.add(*map(abandoned, calls))
         elif conversation.unfinished and not run.began:
             lease.add(e.BrokeOff(run=run.id, note=BROKE_OFF))
         elif self._needs_segment(conversation, run):
             return self._new_segment(lease, run)
         elif not run.began:
             prefetched = self._discovery.prefetch(run, conversation)
-            lease.add(_began(run, lease.thread.instructions), *prefetched)
+            began = _began(run, lease.thread.instructions)
+            lease.add(began.model_copy(update={"context": _context(run)}), *prefetched)
         elif run.request.tool_search != "toolcrib" and not conversation.offered:
             lease.add(self._discovery.offer(run, conversation))
         else:
@@ -142,7 +143,9 @@ class ModelStep:
                 case _:
                     # With no summary to be had, the thread still has to go on.
                     record = recap.shortened(record, verbatim_bytes)
-        unfinished_message = text_of(run.request.message) if run.began else None
+        unfinished_message = (
+            f"{_context(run)}\n{text_of(run.request.message)}" if run.began else None
+        )
         told = recap.recap(record, old, unfinished_message) if record else None
         instructions = run.request.instructions
         if instructions is None:
@@ -264,6 +267,10 @@ def _has_instructions(segment: e.Segment, operator_instructions: str) -> bool:
     if segment.operator_instructions is None:
         return operator_instructions in segment.system
     return segment.operator_instructions == operator_instructions
+
+
+def _context(run: Progress) -> str:
+    return message_context(run.accepted.at, run.request.timezone, run.request.user_name)
 
 
 def _began(run: Progress, old_instructions: str | None) -> e.Began:

@@ -1,6 +1,7 @@
 """A run as callers see it."""
 
 from typing import Annotated, Literal
+from zoneinfo import ZoneInfo
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator
 
@@ -29,6 +30,10 @@ class RunRequest(BaseModel):
     """For Claude. They hold in the thread until a later run gives others."""
     user: Label | None = None
     """The person behind the message. It is journaled and passed to targets."""
+    user_name: Label | None = None
+    """What Claude is told of who is speaking."""
+    timezone: str = Field("UTC", max_length=64)
+    """The speaker's IANA time zone, such as Europe/Berlin, in which Claude is told the time."""
     wait_seconds: float = Field(MAX_WAIT_S, ge=0, le=MAX_WAIT_S)
     on_approval: Literal["wait", "decline"] = "wait"
     tool_search: ToolSearch = "toolcrib"
@@ -45,6 +50,14 @@ class RunRequest(BaseModel):
         if not message.strip():
             raise ValueError("must not be blank")
         return message
+
+    @field_validator("timezone")
+    @classmethod
+    def _known_zone(cls, timezone: str) -> str:
+        try:
+            return ZoneInfo(timezone).key
+        except (KeyError, ValueError, OSError):
+            raise ValueError("must be an IANA time zone, such as Europe/Berlin") from None
 
     @field_validator("metadata")
     @classmethod

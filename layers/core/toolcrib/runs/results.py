@@ -38,6 +38,10 @@ _MIN_RESULT_BYTES = 300
 MAX_DIRECT_BYTES = 1_000_000
 MAX_DIRECT_MEDIA_BYTES = 3_000_000
 
+# A longer result of a script's call is stored beside the journal, which keeps its start.
+_INLINE_CHARS = 4000
+_PREVIEW_CHARS = 500
+
 _MAX_PLACES = 30
 _AROUND = 150
 
@@ -79,17 +83,22 @@ class Fitted:
 
 def room_in(conversation: Conversation, segment_tokens: int) -> Room:
     """Return the room for the next result of the conversation's latest turn."""
-    return Room(segment_tokens, len(conversation.turn), conversation.turn_media)
+    return Room(
+        segment_tokens, len(conversation.turn), conversation.turn_media, conversation.has_scripts
+    )
 
 
 def result_entry(
     blobs: Blobs, thread: Thread, run: Progress, call: Call, result: ToolResult
 ) -> e.Result:
     """Return a call's result in the form and size in which its reader gets it."""
+    long_results = LongResults(blobs, thread.id)
+    if call.script:
+        return long_results.for_script(call, result)
     if run.accepted.call:
         return call.answer(for_caller(result))
     room = room_in(thread.conversation, run.settings.segment_tokens)
-    return LongResults(blobs, thread.id).fit(result, room).entry(call)
+    return long_results.fit(result, room).entry(call)
 
 
 def for_caller(result: ToolResult) -> ToolResult:
@@ -133,6 +142,24 @@ class LongResults:
                 notes.append(self._set_aside(block, stored))
         text = "\n".join(filter(None, [text, *notes]))
         return Fitted(_content(text, files), result.is_error, stored, media.pages)
+
+    def for_script(self, call: Call, result: ToolResult) -> e.Result:
+        """Return the entry for a script's call. If `stored` has an id, that has the whole text."""
+        text = _valid_text(result)
+        if isinstance(result.content, list):
+            _, data, value = split_json(result)
+            notes = [self._set_aside(block, []) for block in _files(result)]
+            text = data if value is not None else "\n".join(filter(None, [text, *notes]))
+        if result.is_error and len(text) > _INLINE_CHARS:
+            # What toolcrib says of an error is at its end.
+            text = f"{text[: _INLINE_CHARS // 2]} … {text[-_INLINE_CHARS // 2 :]}"
+        entry = call.answer(result.model_copy(update={"content": text}))
+        is_long = len(text) > _INLINE_CHARS and not result.is_error
+        if is_long and (result_id := self.keep(text.encode())):
+            return entry.model_copy(
+                update={"content": text[:_PREVIEW_CHARS], "stored": [result_id]}
+            )
+        return entry
 
     def read(self, arguments: Json, room: Room) -> Fitted:
         """Answer a call of `read_result`."""

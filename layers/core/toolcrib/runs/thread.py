@@ -63,11 +63,11 @@ class Progress:
     # Whether the latest entry is a pause, and when the first pause since the last reply began.
     is_paused: bool = False
     paused_since: float | None = None
-    # Every call of the run, and the ids of those that were handed to the caller to run.
+    # Every call of the run, by id.
     calls: dict[str, Call] = field(default_factory=dict)
-    handed_over: set[str] = field(default_factory=set)
     searches: list[Searched] = field(default_factory=list)
     called: list[str] = field(default_factory=list)
+    script_calls: int = 0
     result: ToolResult | None = None
     # The text of the latest reply.
     said: str = ""
@@ -115,17 +115,18 @@ class Progress:
                 self.said = text_of(entry.content)
             case e.Allowed():
                 self.allowed_routes[entry.tool] = entry.route
+            case e.ScriptCalled():
+                self.retries = []
+                self.script_calls += len(entry.calls)
             case e.Held():
                 self.has_waited = True
-                if entry.kind == "tool_result":
-                    self.handed_over.add(entry.call_id)
             case e.Result() if call:
                 self._note(call, entry)
             case e.Ended():
                 self.ended = entry
 
     def _note(self, call: Call, result: e.Result) -> None:
-        if self.accepted.call:
+        if self.accepted.call and not call.script:
             self.result = ToolResult.model_validate(result, from_attributes=True)
         if result.found is not None:
             search = Searched(
@@ -136,7 +137,9 @@ class Progress:
             )
             self.searches.append(search)
         elif not result.is_error:
-            self.called.append(call.tool)
+            # A script may call one tool a thousand times, and every write stores this list.
+            if not (call.script and call.tool in self.called):
+                self.called.append(call.tool)
             for search in reversed(self.searches):
                 if call.tool in search.found:
                     search.used = sorted({*search.used, call.tool})
@@ -188,14 +191,15 @@ class Thread:
         self.conversation.apply(entry)
         if run and isinstance(entry, e.Replied):
             run.calls |= self.conversation.calls
+        if run and isinstance(entry, e.ScriptCalled):
+            run.calls |= {use["id"]: self.conversation.calls[use["id"]] for use in entry.calls}
 
     def status(self, run: Progress) -> RunStatus:
         if run.ended:
             return run.ended.status
         if not run.began:
             return "queued"
-        calls = self.conversation.open_calls
-        return "waiting" if calls and all(call.held for call in calls) else "running"
+        return "waiting" if self.conversation.is_waiting else "running"
 
     def due_at(self, run: Progress) -> float:
         """Return the time from which the driver has something to do for the run."""

@@ -4,15 +4,17 @@ from functools import partial
 
 from toolcrib.catalog.arguments import checked_arguments
 from toolcrib.catalog.catalog import Catalog
-from toolcrib.catalog.tool import READ_RESULT_TOOL, SEARCH_TOOL, Tool
+from toolcrib.catalog.tool import READ_RESULT_TOOL, RUN_SCRIPT_TOOL, SEARCH_TOOL, Tool
 from toolcrib.claude.prompt import READ_RESULT
-from toolcrib.errors import Invalid, NotFound
+from toolcrib.errors import Invalid, NotFound, RateLimited
 from toolcrib.ports import Blobs
 from toolcrib.runs import entries as e
-from toolcrib.runs.conversation import Call
+from toolcrib.runs.budgets import Budgets
+from toolcrib.runs.conversation import DIRECT_SCRIPT_ID, Call
 from toolcrib.runs.discovery import Discovery
 from toolcrib.runs.lease import Lease, Next
-from toolcrib.runs.results import LongResults, result_entry, room_in
+from toolcrib.runs.results import Fitted, LongResults, result_entry, room_in
+from toolcrib.runs.script_step import ScriptStep
 from toolcrib.runs.thread import Progress
 from toolcrib.targets import gate
 from toolcrib.targets.result import CallContext
@@ -26,12 +28,20 @@ _MARGIN_S = 5
 
 class ToolStep:
     def __init__(
-        self, catalog: Catalog, discovery: Discovery, targets: Targets, blobs: Blobs
+        self,
+        catalog: Catalog,
+        discovery: Discovery,
+        targets: Targets,
+        blobs: Blobs,
+        scripts: ScriptStep,
+        budgets: Budgets,
     ) -> None:
         self._catalog = catalog
         self._discovery = discovery
         self._targets = targets
         self._blobs = blobs
+        self._scripts = scripts
+        self._budgets = budgets
 
     def take(self, lease: Lease, run: Progress) -> Next:
         """Answer those of the open calls that can be answered now."""
@@ -40,8 +50,13 @@ class ToolStep:
             lease.add(*map(_expire, expired))
             lease.save()  # Before anything builds on it, because a caller's answer may yet win.
             return Next.CONTINUE
-        allowed, held = [], []
+        if script := next((call for call in calls if _is_script(lease, run, call)), None):
+            return self._scripts.take(lease, run, script)
+        allowed: list[tuple[Call, gate.Allow]] = []
+        held = []
         for call in (call for call in calls if not call.held):
+            if len(allowed) == MAX_PARALLEL_CALLS:
+                break
             match self._judge(lease, run, call):
                 case gate.Allow() as allow:
                     allowed.append((call, allow))
@@ -52,7 +67,7 @@ class ToolStep:
                 case result:
                     lease.add(result)
         if allowed:
-            return self._make(lease, run, allowed[:MAX_PARALLEL_CALLS])
+            return self._make(lease, run, allowed)
         # Calls are held last, so that a wait begins when nothing else is left to do.
         lease.add(*held)
         return Next.CONTINUE
@@ -62,13 +77,11 @@ class ToolStep:
     ) -> gate.Allow | gate.Hold | gate.Refuse | e.Result:
         """Answer a call of one of toolcrib's own tools, and take any other to the gate."""
         try:
-            if call.tool == SEARCH_TOOL:
+            if call.tool == SEARCH_TOOL and not call.script:
                 conversation, tokens = lease.thread.conversation, run.settings.segment_tokens
                 return self._discovery.search(run.caller, call, conversation, tokens)
             if call.tool == READ_RESULT_TOOL:
-                arguments = checked_arguments(READ_RESULT, call.input)
-                room = room_in(lease.thread.conversation, run.settings.segment_tokens)
-                return LongResults(self._blobs, lease.thread.id).read(arguments, room).entry(call)
+                return self._read(lease, run, call)
             tool = gate.find(self._catalog, call.tool, run.caller)
         except (Invalid, NotFound) as exc:
             return gate.Refuse(str(exc))
@@ -82,13 +95,30 @@ class ToolStep:
         )
         if call.starts and not (isinstance(verdict, gate.Allow) and _may_start_again(call, tool)):
             return call.abandon()
+        if isinstance(verdict, gate.Allow) and call.script and run.accepted.call:
+            # No model is behind this script, so each of its calls counts as a direct call.
+            try:
+                self._budgets.count_start(run.caller)
+            except RateLimited as exc:
+                return gate.Refuse(str(exc))
         return verdict
+
+    def _read(self, lease: Lease, run: Progress, call: Call) -> e.Result:
+        arguments = checked_arguments(READ_RESULT, call.input)
+        long_results = LongResults(self._blobs, lease.thread.id)
+        if not call.script:
+            room = room_in(lease.thread.conversation, run.settings.segment_tokens)
+            return long_results.read(arguments, room).entry(call)
+        if long_results.text(arguments["id"]) is None:
+            raise NotFound("No stored text has that id.")
+        return Fitted("(a stored result)", stored=[arguments["id"]]).entry(call)
 
     def _make(self, lease: Lease, run: Progress, batch: list[tuple[Call, gate.Allow]]) -> Next:
         if not _has_time(lease, [allow.tool for _, allow in batch]):
             return Next.HAND_OVER
         for call, allow in batch:
-            lease.add(e.Started(run=run.id, call_id=call.id, repeatable=_repeatable(allow.tool)))
+            flags = {"repeatable": _repeatable(allow.tool), "read_only": allow.tool.read_only}
+            lease.add(e.Started(run=run.id, call_id=call.id, **flags))
         lease.save()
         if lease.is_over(run.id):
             return Next.CONTINUE
@@ -104,6 +134,14 @@ class ToolStep:
         return Next.HAND_OVER if under_way else Next.CONTINUE
 
 
+def _is_script(lease: Lease, run: Progress, call: Call) -> bool:
+    if call.tool != RUN_SCRIPT_TOOL or call.script:
+        return False
+    return (
+        call.id == DIRECT_SCRIPT_ID if run.accepted.call else lease.thread.conversation.has_scripts
+    )
+
+
 def _has_time(lease: Lease, tools: list[Tool]) -> bool:
     return lease.has_time(max(tool.timeout_seconds for tool in tools) + _MARGIN_S)
 
@@ -114,6 +152,7 @@ def _held(run: Progress, call: Call, hold: gate.Hold, now: float) -> e.Held:
         call_id=call.id,
         kind=hold.kind,
         destructive=hold.tool.destructive,
+        read_only=hold.tool.read_only,
         expires_at=now + run.settings.approval_seconds,
         route=gate.route_of(hold.tool),
     )
