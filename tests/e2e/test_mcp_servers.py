@@ -40,7 +40,7 @@ def web():
 
 
 def test_a_run_searches_calls_and_answers_over_stdio_and_http(
-    web, claude, make_app, tmp_path, home, monkeypatch
+    web, claude, make_app, tmp_path, home
 ):
     """The file is the manual's, pointed at servers on this machine."""
     [text] = blocks("docs/mcp.md", "json")
@@ -51,15 +51,10 @@ def test_a_run_searches_calls_and_answers_over_stdio_and_http(
 
     by_file = blocks("docs/mcp.md", "sh")[0].splitlines()[1]
     output = cli(*by_file.replace(file.name, str(file)).split()[1:])
-    assert "TOOLCRIB_SECRET_CRM_AUTHORIZATION" in output
+    assert "TOOLCRIB_SECRET" not in output
     assert TOKEN not in output
 
     app = make_app(prefetch=False)
-    unset = call_tool(app, LOCAL, "crm__total", CallRequest(input={"a": 1, "b": 2}))
-    assert unset.is_error
-    assert "TOOLCRIB_SECRET_CRM_AUTHORIZATION" in unset.content
-
-    monkeypatch.setenv("TOOLCRIB_SECRET_CRM_AUTHORIZATION", TOKEN)
     # Past twenty tools, none is loaded until it has been found.
     app.catalog.put([admit({"name": f"f{n}", "input_schema": {}}) for n in range(20)])
     zones = {"source_timezone": "UTC", "time": "12:00", "target_timezone": "Asia/Tokyo"}
@@ -117,7 +112,7 @@ def test_a_server_is_imported_by_its_address_and_a_key_in_it_stays_out(web, app)
 def test_a_failed_listing_does_not_repeat_the_files_token(app, entry):
     (configured,) = read_client_config({"mcpServers": {"crm": entry}}, None)
     with pytest.raises(ToolcribError, match=r"redacted|X-Key") as raised:
-        list_tools(app.targets, configured.server, None, configured.inline)
+        list_tools(app.targets, configured.server, None, configured.given)
     assert TOKEN not in str(raised.value)
 
 

@@ -30,6 +30,7 @@ if TYPE_CHECKING:
 
     from toolcrib.access.caller import Caller
     from toolcrib.backends.local.owners import LocalOwners
+    from toolcrib.catalog.target import ClientFile
     from toolcrib.catalog.tool import Tool
     from toolcrib.delivery.deliveries import Deliveries
     from toolcrib.runs.budgets import Budgets
@@ -45,6 +46,7 @@ if TYPE_CHECKING:
     from toolcrib.sources.store import Sources
     from toolcrib.sources.sync import Imports
     from toolcrib.sources.tasks import SourceTasks
+    from toolcrib.targets.given import GivenValues
     from toolcrib.targets.targets import Targets
 
 # The local indexer works in slices of this length, so that a process can end between two.
@@ -118,7 +120,12 @@ class App:
     def targets(self) -> Targets:
         from toolcrib.targets.targets import Targets
 
-        return Targets(self.backend.secrets, self.backend.cloud, self.clock)
+        def read_values(file: ClientFile) -> GivenValues:
+            from toolcrib.formats.mcp_config import values_in  # Only some calls need the readers.
+
+            return values_in(file)
+
+        return Targets(self.backend.secrets, self.backend.cloud, self.clock, read_values)
 
     @_part
     def sandbox(self) -> Sandbox:

@@ -30,6 +30,14 @@ def crib():
 
 
 @pytest.fixture
+def remote(server, monkeypatch):
+    """A server, to which commands and clients then go."""
+    monkeypatch.setenv("TOOLCRIB_URL", str(server.admin.base_url))
+    monkeypatch.setenv("TOOLCRIB_API_KEY", server.admin.headers["authorization"].split()[1])
+    return server
+
+
+@pytest.fixture
 def file(tmp_path):
     def write(document, name="tools.json"):
         (tmp_path / name).write_text(json.dumps(document))

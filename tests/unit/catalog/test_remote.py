@@ -7,11 +7,7 @@ from toolcrib.client.importing import BATCH_TOOLS
 from toolcrib.errors import Invalid
 from toolcrib.sources.source import Source
 
-
-@pytest.fixture(autouse=True)
-def remote(server, monkeypatch):
-    monkeypatch.setenv("TOOLCRIB_URL", str(server.admin.base_url))
-    monkeypatch.setenv("TOOLCRIB_API_KEY", server.admin.headers["authorization"].split()[1])
+pytestmark = pytest.mark.usefixtures("remote")
 
 
 def test_a_large_import_goes_in_batches_and_reports_as_one(crib, file):

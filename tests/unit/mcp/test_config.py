@@ -5,13 +5,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from toolcrib.backends.local.secrets import EnvironmentSecrets
 from toolcrib.catalog.target import SECRET_REFERENCE
-from toolcrib.formats.mcp_config import (
-    is_client_config,
-    missing_secrets,
-    read_client_config,
-)
+from toolcrib.formats.mcp_config import read_client_config
+from toolcrib.formats.mcp_entries import is_client_config
 
 RANDOM = "q7Zk2Lm9Xw4Rt8Vb1Nc5"
 
@@ -28,7 +24,7 @@ def command(*args, **env):
 def restored(configured):
     stored = configured.server.model_dump_json()
     return json.loads(
-        SECRET_REFERENCE.sub(lambda r: json.dumps(configured.inline[r[1]])[1:-1], stored)
+        SECRET_REFERENCE.sub(lambda r: json.dumps(configured.given.values[r[1]])[1:-1], stored)
     )
 
 
@@ -80,44 +76,16 @@ def restored(configured):
 def test_a_token_becomes_a_reference_that_restores_the_setting(entry, token):
     configured = read(entry)
     assert token not in configured.server.model_dump_json() + repr(configured)
+    assert any(token in part for part in configured.given.to_redact)
     assert restored(configured).items() >= entry.items()
 
 
-@pytest.mark.parametrize(
-    "entry",
-    [
-        command("-y", "@modelcontextprotocol/server-filesystem@2026.8.31", "/srv/files", "~/a b"),
-        command("run", "-i", "--rm", "-e", "GITHUB_TOKEN", "-p", "80:80", "ghcr.io/acme/server"),
-        command("-u", "1000:1000", "npm:server@1.2", "acme/server@main", "acme/img:1@sha256:ab12"),
-        command("--local-timezone=Europe/Paris", "--port", "8080", "--no-auth", "serve"),
-        command("--token-file", "/run/token", "--max-tokens", "4000", "--auth", "--verbose"),
-        command("mcp-remote", "https://mcp.example.com/v1/mcp?readonly=true"),
-        command("--from", "git+https://example.com/acme/server@main", "postgres://app@db/x"),
-        command(LOG_LEVEL="debug", AWS_REGION="us-east-1", PORT="5432", GREETING="hello there"),
-        command(MEMORY_FILE_PATH="/data/memory.jsonl", TZ="America/New_York", USE_AUTH="false"),
-        command(GOOGLE_APPLICATION_CREDENTIALS="/etc/app/account.json", DATA="C:\\Users\\a"),
-        command(JIRA_URL="https://acme.example.com", JIRA_USERNAME="a@example.com", EMPTY=""),
-        command(NODE_OPTIONS="--max-old-space-size=4096", MAX_TOKENS="4000"),
-        {"url": "http://localhost:8000/mcp/", "headers": {"Notion-Version": "2022-06-28"}},
-    ],
-)
-def test_harmless_settings_stay_as_they_are(entry):
-    configured = read(entry)
-    assert configured.secrets == {}
-    assert restored(configured).items() >= entry.items()
-
-
-def test_the_user_is_told_which_variable_to_set_until_it_is_set(monkeypatch):
+def test_a_headers_scheme_stays_and_its_secret_is_named_for_the_server():
     configured = read(
         {"url": "https://a.example.com", "headers": {"Authorization": " Bearer\xa0abc "}}
     )
     assert configured.server.headers == {"Authorization": "Bearer ${secret:CRM_AUTHORIZATION}"}
-    (note,) = missing_secrets(configured, EnvironmentSecrets())
-    assert "TOOLCRIB_SECRET_CRM_AUTHORIZATION" in note
-    assert "what follows 'Bearer' in the header Authorization" in note
-
-    monkeypatch.setenv("TOOLCRIB_SECRET_CRM_AUTHORIZATION", "abc")
-    assert missing_secrets(configured, EnvironmentSecrets()) == []
+    assert configured.given.values == {"CRM_AUTHORIZATION": "abc"}
 
 
 def test_servers_with_alike_names_never_share_a_secret():
@@ -141,8 +109,14 @@ def test_an_editors_variables_are_filled_in_or_become_secrets(tmp_path, monkeypa
     )
     (configured,) = read_client_config({"servers": {"crm": entry}}, tmp_path / ".vscode")
     assert configured.server.cwd == str(tmp_path)
-    assert configured.server.args == (f"{tmp_path}/server.js", "${secret:CRM_API_KEY}")
-    assert configured.server.env == {
+    filled = json.loads(
+        SECRET_REFERENCE.sub(
+            lambda r: json.dumps(configured.given.values.get(r[1], r[0]))[1:-1],
+            configured.server.model_dump_json(),
+        )
+    )
+    assert tuple(filled["args"]) == (f"{tmp_path}/server.js", "${secret:CRM_API_KEY}")
+    assert filled["env"] == {
         "KEY": "${secret:CRM_API_KEY}",
         "OTHER": "${secret:CRM_ANTHROPIC_API_KEY}",
         "LEVEL": "info",
@@ -150,18 +124,13 @@ def test_an_editors_variables_are_filled_in_or_become_secrets(tmp_path, monkeypa
         "PORT": "8080",
         "DEBUG": "true",
     }
-    assert configured.inline == {}
+    assert "ours" not in str(configured.given.values)
 
 
 def test_a_whole_command_line_is_split():
-    server = read({"command": "npx -y server --token swordfish"}).server
-    assert (server.command, *server.args) == (
-        "npx",
-        "-y",
-        "server",
-        "--token",
-        "${secret:CRM_TOKEN}",
-    )
+    configured = read({"command": "npx -y server --token swordfish", "args": ["more"]})
+    assert configured.server.command == "npx"
+    assert restored(configured)["args"] == ["-y", "server", "--token", "swordfish", "more"]
 
 
 @pytest.mark.parametrize(
@@ -173,7 +142,8 @@ def test_a_whole_command_line_is_split():
         ({"url": "https://${input:host}/mcp"}, "host"),
         ({"command": "a", "envFile": ".env"}, "envFile"),
         ({"command": "a", "args": "swordfish"}, "args"),
-        ({"command": "a --token swordfish", "args": []}, "token"),
+        ({"command": "KEY=swordfish a"}, "env"),
+        ({"command": "a", "disabledTools": "swordfish"}, "disabledTools"),
         ({"url": "https://app:swordfish@a.example.com/mcp"}, "credentials"),
         ({}, "neither"),
         ("text", "dictionary"),
@@ -196,7 +166,9 @@ TEXT = st.lists(st.sampled_from(PIECES), max_size=8).map("".join)
 
 
 @given(st.lists(TEXT, max_size=3), TEXT)
-def test_lifting_tokens_never_changes_what_the_server_gets(args, value):
+def test_no_value_is_stored_and_the_server_gets_each(args, value):
     entry = command(*args, SETTING=value)
     configured = read(entry)
+    for stored in (*configured.server.args, *configured.server.env.values()):
+        assert SECRET_REFERENCE.sub("", stored).strip() in ("", "Bearer")
     assert restored(configured).items() >= entry.items()

@@ -122,7 +122,30 @@ class HttpTarget(_Spec):
     body: Body | None = _optional()
 
 
-class McpServer(_Spec):
+class ClientFile(_Spec):
+    """The entry of a client's file that holds a server's values. Only the local CLI names one."""
+
+    path: str
+    # The folder against which the entry is read.
+    folder: str
+    # The keys that lead from the top of the file to the entry.
+    keys: tuple[str | int, ...]
+    # The secrets that the entry's values stand in for, in their order.
+    secrets: tuple[SecretName, ...]
+    # A password hash of the entry as it was imported. An entry that differs is not used.
+    digest: str
+
+
+class _Server(_Spec):
+    file: ClientFile | None = _optional()
+
+    @property
+    def is_local(self) -> bool:
+        """Whether it starts a command or reads a file on toolcrib's own machine."""
+        return self.file is not None or isinstance(self, StdioServer)
+
+
+class McpServer(_Server):
     """An MCP server that is reached over Streamable HTTP."""
 
     type: Literal["mcp"]
@@ -130,7 +153,7 @@ class McpServer(_Spec):
     headers: dict[HeaderName, HeaderValue] = {}
 
 
-class StdioServer(_Spec):
+class StdioServer(_Server):
     """An MCP server that runs as a command. Only the local CLI can register one."""
 
     type: Literal["stdio"]
@@ -251,10 +274,15 @@ def credentials_in(auth: Auth | None) -> tuple[Credential, ...]:
 
 
 def secret_names(target: BaseModel | None, auth: Auth | None) -> set[str]:
-    """Return the name of every secret that a call reads."""
+    """Return the name of every secret that must be set for a call."""
     names = set(SECRET_REFERENCE.findall(target.model_dump_json())) if target else set()
     for credential in credentials_in(auth):
         names.update(SECRET_REFERENCE.findall(credential.model_dump_json()))
         if secret := getattr(credential, "secret", None):
             names.add(secret)
-    return names
+    return names - secrets_in_file(target)
+
+
+def secrets_in_file(target: BaseModel | None) -> set[str]:
+    """Return the names of the secrets that need not be set, since a client's file has them."""
+    return set(target.file.secrets) if isinstance(target, _Server) and target.file else set()

@@ -53,6 +53,7 @@ def export(
     as_json: Annotated[bool, typer.Option("--json", help="An export is always JSON.")] = False,
 ) -> None:
     """Write the tools, sources and settings to a file that `import` restores."""
+    from toolcrib.client.files import replace_file
     from toolcrib.formats.documents import fits
     from toolcrib.operations.sources import export_tools, get_source, list_sources
     from toolcrib.sources.export import Export
@@ -61,10 +62,10 @@ def export(
         found = [c.send(get_source, source)] if source else c.read_all(list_sources).sources
         records = c.read_all(export_tools, source=source).tools
     data = Export(sources=found, tools=records).as_file()
-    if file is None:
+    if file is None or str(file) == "-":
         typer.echo(data, nl=False)
     else:
-        file.write_bytes(data)
+        replace_file(file, data)
         note(f"Wrote {count(sum(r.state == 'listed' for r in records))} to {file}.")
     if not fits(data):
         note("This is more than `import` reads at once. Export each --source by itself.")

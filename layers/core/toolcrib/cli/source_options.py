@@ -101,12 +101,12 @@ def _auth_in(options: dict[str, Any]) -> dict[str, Any]:
 
 
 def _credential(key: str, value: str) -> dict[str, str]:
+    from toolcrib.catalog.literals import looks_random
     from toolcrib.errors import Invalid
-    from toolcrib.formats.mcp_tokens import holds_a_token
 
     label, _, secret = value.rpartition("=")
     secret = secret.removeprefix("TOOLCRIB_SECRET_")
-    if not re.fullmatch(r"[\w-]+", secret) or (holds_a_token(secret) and not secret.isupper()):
+    if not re.fullmatch(r"[\w-]+", secret) or (looks_random(secret) and not secret.isupper()):
         raise Invalid(
             "Give the secret's name, not its value, which goes in TOOLCRIB_SECRET_<NAME>."
         )

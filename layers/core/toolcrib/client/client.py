@@ -192,11 +192,11 @@ class Client:
 
     def add(self, /, *tools: Function | Json, **fields: Any) -> Report:
         """Add or update tools, each with `fields` such as `read_only`, and wait for the index."""
-        from toolcrib.client.importing import BATCH_TOOLS
+        from toolcrib.client.importing import BATCH_TOOLS, batches
 
         definitions, report = [definition_of(tool) | fields for tool in tools], Report()
-        for start in range(0, len(definitions), BATCH_TOOLS):
-            body = catalog.Definitions(tools=definitions[start : start + BATCH_TOOLS])
+        for batch in batches(definitions, BATCH_TOOLS):
+            body = catalog.Definitions(tools=batch)
             report.add(self.connection.send(catalog.put_tools, body))
         if report.refused:
             causes = " ".join(f"{each.name}: {each.reason}" for each in report.refused[:10])

@@ -15,31 +15,30 @@ from urllib.parse import urlsplit
 
 from pydantic_core import to_json
 
-from toolcrib.access.caller import LOCAL
 from toolcrib.catalog.admit import admit
 from toolcrib.catalog.names import possible_names
 from toolcrib.catalog.tool import Json
 from toolcrib.client.connection import Connection, Local
 from toolcrib.client.progress import progress
-from toolcrib.errors import Invalid, NotFound, ToolcribError, Unavailable
-from toolcrib.formats import documents, mcp_config
+from toolcrib.client.servers import ServerImport, claim, find_source
+from toolcrib.errors import Invalid, ToolcribError, Unavailable
+from toolcrib.formats import documents, mcp_config, mcp_entries
 from toolcrib.formats.definitions import definitions_in
-from toolcrib.formats.refusal import Refusal
 from toolcrib.operations import MAX_BODY_BYTES
 from toolcrib.operations import sources as ops
 from toolcrib.operations.tools import Definitions, put_tools
 from toolcrib.sources.export import Export, is_export, read_export
 from toolcrib.sources.listing import Listing, kind_of, list_document
+from toolcrib.sources.reading import read_for
 from toolcrib.sources.report import Report
 from toolcrib.sources.source import (
     ApprovalPolicy,
     Source,
     SourceSettings,
-    name_from,
     name_from_title,
     needs_approval,
 )
-from toolcrib.sources.sync import Job, run_import
+from toolcrib.sources.sync import run_import
 
 T = TypeVar("T")
 
@@ -69,6 +68,7 @@ class Import:
         self._dry_run = dry_run
         self._loosen = loosen
         self._report = Report(dry_run=dry_run)
+        self._servers = ServerImport(connection, stated, loosen, self._report)
 
     def run(self, location: str) -> Report:
         SourceSettings(**self._stated)  # Bad settings are refused before anything is read.
@@ -81,26 +81,26 @@ class Import:
     def _file(self, location: str) -> None:
         # Not resolved: a link that is moved to a new version should be followed at the next sync.
         path = Path("/dev/stdin" if location == "-" else location).expanduser().absolute()
-        document = documents.read(str(path))
+        document = documents.read(str(path), by_line=True)
         # A pipe cannot be read again, and has no folder for references or commands.
         is_file = path.is_file() and path.parent not in (Path("/dev"), Path("/dev/fd"))
         if is_export(document):
             self._restore(read_export(document))
         elif _is_client_config(document):
-            folder = path.parent if is_file else Path()
-            self._servers(mcp_config.read_client_config(document, folder))
+            self._servers.from_file(document, path if is_file else None, self._name)
         else:
             can_sync = is_file and isinstance(self._connection, Local)
             self._document(document, str(path), can_sync=can_sync, has_folder=is_file)
 
     def _url(self, url: str) -> None:
+        source = self._source_at(url)
         try:
-            document = documents.read(url)
+            document = self._read(source, url, by_line=True)
             is_private = is_export(document) or _is_client_config(document)
             if not is_private and kind_of(document) != "openapi":
                 definitions_in(document)
         except (Invalid, Unavailable) as not_a_document:
-            self._server_at(url, not_a_document)
+            self._elsewhere(url, source, not_a_document)
             return
         if is_private:
             raise Invalid(
@@ -110,7 +110,24 @@ class Import:
         place = url if can_sync else documents.without_login(url)
         self._document(document, place, can_sync=can_sync)
         if not can_sync:
-            self._report.notes.append("The URL holds a token, so it is not kept for syncs.")
+            self._report.notes.append("The URL may hold a token, so it is not kept for syncs.")
+
+    def _source_at(self, url: str) -> Source:
+        """Return the source that the URL would update, for its credentials."""
+        if self._name:
+            stored = self._find(self._name)
+        else:
+            others = self._connection.read_all(ops.list_sources).sources
+            stored = next((other for other in others if other.location == url), None)
+        source = stored or Source(name=self._name or _name_of_host(url))
+        return source.updated(SourceSettings(**self._stated))
+
+    def _read(self, source: Source, location: str, *, by_line: bool = False) -> Any:
+        connection = self._connection
+        authorize = None
+        if source.auth and isinstance(connection, Local):
+            authorize = connection.app.targets.authorize
+        return read_for(source, authorize, location, by_line=by_line)
 
     def _document(
         self, document: Any, place: str, *, can_sync: bool, has_folder: bool = True
@@ -131,7 +148,9 @@ class Import:
             twins = [other.name for other in others if other.location == place]
             report.notes += [f"The source {twin} came from here too, and stays." for twin in twins]
         source = (stored or Source(name=name)).updated(settings)
-        listing = list_document(document, place if has_folder else None, source)
+        listing = list_document(
+            document, place if has_folder else None, source, partial(self._read, source)
+        )
         listing.check_filters()
         import_id = None if self._dry_run else secrets.token_hex(8)
         upload = ops.UploadRequest(
@@ -171,6 +190,8 @@ class Import:
         if extra := sorted(self._stated.keys() - _WITHOUT_SOURCE):
             raise Invalid(f"{', '.join(extra)}: this is a setting of a source. Add --source NAME.")
         settings = SourceSettings(**self._stated)
+        if self._loosen:
+            self._report.notes.append("--loosen has no effect: without a source, nothing is held.")
         listing = list_document(document, place, settings)
         listing.check_filters()
         self._report.refused += listing.refused
@@ -183,79 +204,38 @@ class Import:
             body = Definitions(tools=batch, dry_run=self._dry_run)
             self._report.add(self._connection.send(put_tools, body))
 
-    def _server_at(self, url: str, not_a_document: ToolcribError) -> None:
-        try:
-            parts = urlsplit(url)
-            labels = (parts.hostname or "").split(".")
-            is_named = len(labels) > 1 and not labels[-1].isdigit()
-            name = self._name or (name_from_title(" ".join(labels[:-1])) if is_named else "")
-            name = name or f"mcp_{parts.port or 'server'}"
-        except ValueError:
-            raise not_a_document from None
-        configured = mcp_config.server_at(name, url)
-        if self._name is None:
-            self._claim(name, lambda other: other.server == configured.server)
-        try:
-            self._server(name, configured)
-        except ToolcribError as exc:
-            raise Invalid(
-                f"As a document: {not_a_document}\nAs an MCP server: {exc}\n"
-                "Such an address most often ends in /openapi.json, or in /mcp."
-            ) from None
-
-    def _servers(self, servers: list[mcp_config.ConfiguredServer]) -> None:
-        if len(servers) > 1 and self._stated.keys() & {"auth", "base_url"}:
-            raise Invalid("Credentials are for one server. Give them with `toolcrib sources set`.")
-        taken: set[str] = set()
-        for each in servers:
-            if self._name and len(servers) == 1:
-                name = self._name
-            else:
-                name = name_from(f"{self._name}_{each.name}" if self._name else each.name)
+    def _elsewhere(self, url: str, source: Source, not_a_document: ToolcribError) -> None:
+        """The URL gave no document here. The server may get one, or it may be an MCP server."""
+        needs_login = isinstance(not_a_document, documents.LoginNeeded)
+        if needs_login and source.auth and not isinstance(self._connection, Local):
+            # Only the server has the secret.
+            settings = self._settings(location=url)
+            body = ops.ImportRequest(settings=settings, dry_run=self._dry_run, loosen=self._loosen)
             try:
-                if each.disabled:
-                    self._report.notes.append(f"{name} is disabled in the file, and was left out.")
-                    continue
-                if name in taken:
-                    raise Invalid(f"Another server in the file also gets the name {name!r}.")
-                taken.add(name)
-                if name != self._name:
-                    self._claim(name, lambda other: other.kind == "mcp")
-                print(f"Asking {name} for its tools.", file=sys.stderr)
-                self._server(name, each, shares_filters=len(servers) > 1)
+                if self._name is None:
+                    self._claim(source.name, lambda other: other.location == url)
+                self._report.add(self._connection.send(ops.import_source, source.name, body))
+                return
             except ToolcribError as exc:
-                self._report.refused.append(Refusal(name=name, reason=str(exc)))
-
-    def _server(
-        self, name: str, configured: mcp_config.ConfiguredServer, *, shares_filters: bool = False
-    ) -> None:
-        if configured.server is None:
-            raise Invalid(str(configured.refusal))
-        settings, connection = self._settings(server=configured.server), self._connection
-        if isinstance(connection, Local):
-            # The file's own tokens serve for this one listing. They never leave this process.
-            job = Job(
-                LOCAL,
-                name,
-                dry_run=self._dry_run,
-                loosen=self._loosen,
-                shares_filters=shares_filters,
-            )
-            report = connection.app.imports.load(job, settings, configured.inline)
-            report.notes += mcp_config.missing_secrets(configured, connection.app.backend.secrets)
-        else:
-            body = ops.ImportRequest(
-                settings=settings,
-                dry_run=self._dry_run,
-                loosen=self._loosen,
-                shares_filters=shares_filters,
-            )
-            report = connection.send(ops.import_source, name, body)
-        self._report.add(report)
+                not_a_document = exc
+        name = self._name or _name_of_host(url)
+        if self._name is None:
+            server = mcp_config.server_at(name, url).server
+            self._claim(name, lambda other: other.server == server)
+        try:
+            self._servers.at(name, url)
+        except ToolcribError as exc:
+            hint = "\nSuch an address most often ends in /openapi.json, or in /mcp."
+            raise Invalid(
+                f"As a document: {not_a_document}\nAs an MCP server: {exc}"
+                + ("" if needs_login else hint)
+            ) from None
 
     def _restore(self, export: Export) -> None:
         if self._name or self._stated:
             raise Invalid("An export holds its own sources and settings, so it takes no options.")
+        if not isinstance(self._connection, Local):
+            export = _without_files(export)
         sources = {source.name: source for source in export.sources}
         # Each batch carries the sources of its tools. The first also takes those that have none.
         empty = sources.keys() - {str(record.source) for record in export.tools}
@@ -278,22 +258,41 @@ class Import:
         return SourceSettings(**self._stated, **(nowhere | place))
 
     def _find(self, name: str) -> Source | None:
-        try:
-            return self._connection.send(ops.get_source, name)
-        except NotFound:
-            return None
+        return find_source(self._connection, name)
 
     def _claim(self, name: str, is_same: Callable[[Source], bool]) -> None:
-        """A name that nobody chose must not replace another source's tools."""
-        if (other := self._find(name)) and not is_same(other):
-            raise Invalid(
-                f"The source {name!r} came from elsewhere. Give --source {name} to replace it, or "
-                "another name to keep both."
-            )
+        claim(self._connection, name, is_same)
+
+
+def _name_of_host(url: str) -> str:
+    try:
+        parts = urlsplit(url)
+        labels = (parts.hostname or "").split(".")
+        is_named = len(labels) > 1 and not labels[-1].isdigit()
+        name = name_from_title(" ".join(labels[:-1])) if is_named else ""
+        return name or f"mcp_{parts.port or 'server'}"
+    except ValueError:
+        raise Invalid("That is not a URL: its host or port is malformed.") from None
+
+
+def _without_files(export: Export) -> Export:
+    """A server opens no client's file. It takes a remote MCP server's values from its secrets."""
+    for record in export.tools:
+        for fields in (record.definition, record.overrides):
+            match fields:
+                case {"target": {"type": "mcp"} as target}:
+                    target.pop("file", None)
+    sources = [
+        source.but(server=source.server.model_copy(update={"file": None}))
+        if source.server and source.server.type == "mcp"
+        else source
+        for source in export.sources
+    ]
+    return Export(sources=sources, tools=export.tools)
 
 
 def _is_client_config(document: Any) -> bool:
-    return kind_of(document) != "openapi" and mcp_config.is_client_config(document)
+    return kind_of(document) != "openapi" and mcp_entries.is_client_config(document)
 
 
 def _state_approval(raw: Json, approval: ApprovalPolicy) -> None:
@@ -303,8 +302,8 @@ def _state_approval(raw: Json, approval: ApprovalPolicy) -> None:
             raw["requires_approval"] = needs_approval(approval, dict(tool))
 
 
-def _batches(items: Sequence[T], most: int) -> Iterator[list[T]]:
-    """Yield at least one batch."""
+def batches(items: Sequence[T], most: int) -> Iterator[list[T]]:
+    """Yield at least one batch. Each fits a request, by its count and its size."""
     batch: list[T] = []
     size = 0
     for item in items:
@@ -321,7 +320,7 @@ def _with_progress(tools: Sequence[T]) -> Iterator[list[T]]:
     """Yield batches, and show how many tools have been sent."""
     as_bar, done = sys.stderr.isatty() and len(tools) > BATCH_TOOLS, 0
     with progress("Storing", "Sent", len(tools), as_bar=as_bar) as reach:
-        for batch in _batches(tools, BATCH_TOOLS):
+        for batch in batches(tools, BATCH_TOOLS):
             yield batch
             done += len(batch)
             reach(done)
@@ -338,7 +337,7 @@ def _ranges(
     for given in keep:
         for name in possible_names(given, source):
             given_by_name[name].append(given)
-    parts = list(_batches(sorted(given_by_name.items()), PRUNE_NAMES))
+    parts = list(batches(sorted(given_by_name.items()), PRUNE_NAMES))
     after = ""
     for part in parts:
         last_name = part[-1][0]

@@ -1,4 +1,4 @@
-"""Read a file or URL as JSON, JSON Lines or YAML, within limits. The content tells which."""
+"""Read a file or URL as JSON, JSON Lines, YAML or TOML, within limits. The content tells which."""
 
 import gzip
 import io
@@ -6,30 +6,49 @@ import json
 import re
 import time
 import zlib
+from collections.abc import Callable
+from contextlib import closing, suppress
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from toolcrib.catalog.literals import is_plain, query_of
 from toolcrib.catalog.values import deeper_than
 from toolcrib.errors import Invalid, NotFound, TooLarge, Unavailable
-from toolcrib.formats.mcp_tokens import holds_a_token
+from toolcrib.formats import json_text
+from toolcrib.formats.refusal import Refusal
+
+if TYPE_CHECKING:
+    import httpx2
+
+# Adds credentials to a request.
+Login = Callable[["httpx2.Request"], None]
 
 # Room for 100,000 tools of 2 kB. A document past a limit is refused in under 1 GB of memory.
 MAX_DOCUMENT_BYTES = 200_000_000
+# One character beyond U+FFFF, such as an emoji, makes Python keep the whole text in 4 bytes each.
+MAX_BYTES_WITH_EMOJI = 100_000_000
 MAX_VALUES = 10_000_000
 MAX_NESTING = 128
 MAX_FETCH_S = 60
 _MAX_REDIRECTS = 5
+_MAX_SNIPPETS = 100
 
 _LOGIN = re.compile(r"^(\w+://)[^/?#]*@")
 # A comment or a bracket. YAML can open with a bracket too, but then a word without quotes follows.
 _STARTS_AS_JSON = re.compile(r"\s*+(?:/[/*]|[\[{][\s\[{]*+(?![A-Za-z'&#$_]))")
-# Files that are joined keep their byte-order marks.
-_SPACE = re.compile(r"[\s\ufeff]*")
-_STRING = r'"(?:[^"\\\n]++|\\.)*+"?'
-_COMMENT = re.compile(rf"({_STRING})|//[^\n]*|/\*.*?(?:\*/|\Z)", re.DOTALL)
-_LAST_COMMA = re.compile(rf"({_STRING})|,(?=\s*+[\]}}])")
-# Relaxed reading is for files that people edit, such as VS Code's `mcp.json`.
-_MAX_RELAXED_CHARACTERS = 4_000_000
+# After any comments comes a `[table]` or a `key =`.
+_STARTS_AS_TOML = re.compile(
+    r"(?:\s*+#.*+)*+\s*+(?:\[\[?[ \t]*[A-Za-z_][^\n,\]]*\]\]?[ \t\r]*(?:#.*)?$|[\w.-]+[ \t]*=)",
+    re.MULTILINE,
+)
+# Members of a JSON object that were copied without its braces.
+_STARTS_AS_MEMBERS = re.compile(r'\s*+"[^"\n]*"\s*:\s*[\[{]')
+_FENCE = re.compile(r"^(?:```|~~~)[`~]*+[ \t]*(\w*).*$", re.MULTILINE)
+_FENCED_LANGUAGES = ("", "json", "jsonc", "json5", "jsonl", "yaml", "yml", "toml")
+
+
+class LoginNeeded(Unavailable):
+    """A document's server answered 401 or 403."""
 
 
 def is_url(location: str) -> bool:
@@ -37,16 +56,21 @@ def is_url(location: str) -> bool:
 
 
 def holds_login(url: str) -> bool:
-    """Whether the URL has a password or a token, which must not be stored."""
-    return bool(_LOGIN.match(url)) or holds_a_token(url.partition("?")[2])
+    """Whether the URL may have a password or a token, which must not be stored."""
+    query = query_of(url) if is_url(url) else []
+    return bool(_LOGIN.match(url)) or not all(is_plain(*pair) for pair in query)
 
 
 def without_login(location: str) -> str:
     return _LOGIN.sub(r"\1", location).partition("?")[0] if is_url(location) else location
 
 
-def read(location: str) -> Any:
-    return parse(fetch(location) if is_url(location) else read_file(Path(location)))
+def read(location: str, login: Login | None = None, *, by_line: bool = False) -> Any:
+    """With `by_line`, a broken line of JSON Lines becomes a `Refusal`, and the rest are read."""
+    # The bytes get no name here, so that `parse` can free them.
+    return parse(
+        fetch(location, login) if is_url(location) else read_file(Path(location)), by_line=by_line
+    )
 
 
 def read_file(path: Path) -> bytes:
@@ -60,7 +84,7 @@ def read_file(path: Path) -> bytes:
         raise Invalid(f"Cannot read {path}: {getattr(exc, 'strerror', exc)}.") from None
 
 
-def fetch(url: str) -> bytes:
+def fetch(url: str, login: Login | None = None) -> bytes:
     """Download a document. Redirects are followed only within its origin."""
     import httpx2
 
@@ -72,12 +96,22 @@ def fetch(url: str) -> bytes:
             address = httpx2.URL(url)
             shown = address.copy_with(query=None, userinfo=b"")
             for _ in range(_MAX_REDIRECTS + 1):
-                with http.stream("GET", address) as response:
+                request = http.build_request("GET", address)
+                if login:
+                    login(request)
+                with closing(http.send(request, stream=True)) as response:
                     if response.next_request:
                         address = response.next_request.url
                         if (address.scheme, address.netloc) != (shown.scheme, shown.netloc):
-                            raise Invalid(f"{shown} redirects to {address}. Import that address.")
+                            moved = without_login(str(address))
+                            raise Invalid(f"{shown} redirects to {moved}. Import that address.")
                         continue
+                    if response.status_code in (401, 403):
+                        fix = "Check" if login else "Give"
+                        raise LoginNeeded(
+                            f"{shown} answered {response.status_code}. {fix} its credentials, "
+                            "which go only to the origin of the source's tools."
+                        )
                     if not response.is_success:
                         raise Unavailable(f"{shown} answered {response.status_code}.")
                     if "text/event-stream" in response.headers.get("content-type", ""):
@@ -97,36 +131,34 @@ def fetch(url: str) -> bytes:
     raise Unavailable(f"{shown} redirects more than {_MAX_REDIRECTS} times.")
 
 
-def parse(data: bytes) -> Any:
+def parse(data: bytes, *, by_line: bool = False) -> Any:
     """Return the document, or a list if the file holds several, as JSON Lines does."""
-    _within_size(data)
-    if data.startswith(b"\x1f\x8b"):
-        data = _unzip(data)
-    _within_values(_most_values(data))
     try:
-        text = data.decode(json.detect_encoding(data))
-    except UnicodeDecodeError as exc:
-        raise Invalid(f"Byte {exc.start} is not valid {exc.encoding}. Save it as UTF-8.") from None
-    del data
-    if re.match(r"\s*<", text):
-        raise Invalid("This is HTML or XML, not JSON or YAML.")
-    if _STARTS_AS_JSON.match(text):
-        documents = _json(text)
-    else:
-        from toolcrib.formats.yaml import load_all
-
-        _within_values(text.count("\n"))
-        documents = load_all(text, MAX_VALUES, MAX_NESTING)
+        _within_size(data)
+        if data.startswith(b"\x1f\x8b"):
+            data = _unzip(data)
+        _within_values(_most_values(data))
+        text = _decoded(data)
+        del data
+        documents = _documents_or_snippets(text)
+        del text
+        if deeper_than(documents, MAX_NESTING + 1):
+            raise _too_deep()
+    except RecursionError:
+        raise _too_deep() from None
+    except MemoryError:
+        raise TooLarge("The document needs more memory than this process has. Split it.") from None
     if not documents:
         raise Invalid("The document is empty.")
-    if deeper_than(documents, MAX_NESTING + 1):
-        raise _too_deep()
+    if not by_line and (broken := [each for each in documents if isinstance(each, Refusal)]):
+        raise Invalid(broken[0].reason)
     return documents[0] if len(documents) == 1 else documents
 
 
 def fits(data: bytes) -> bool:
     """Whether a JSON document is within the limits of size."""
-    return len(data) <= MAX_DOCUMENT_BYTES and _most_values(data) <= MAX_VALUES
+    is_small = len(data) <= MAX_DOCUMENT_BYTES and not _is_too_wide(data)
+    return is_small and _most_values(data) <= MAX_VALUES
 
 
 def _most_values(data: bytes) -> int:
@@ -134,24 +166,67 @@ def _most_values(data: bytes) -> int:
     return sum(map(data.count, b",[{"))
 
 
-def _json(text: str, *, relaxed: bool = False) -> list[Any]:
-    decode = json.JSONDecoder(strict=False).raw_decode
-    documents, end = [], 0
+def _is_too_wide(utf8: bytes) -> bool:
+    return len(utf8) > MAX_BYTES_WITH_EMOJI and any(lead in utf8 for lead in range(0xF0, 0xF5))
+
+
+def _decoded(data: bytes) -> str:
+    encoding = json.detect_encoding(data)
+    if encoding.startswith("utf-8") and _is_too_wide(data):
+        raise TooLarge(
+            f"The document is larger than {MAX_BYTES_WITH_EMOJI // 1_000_000} MB and holds an "
+            "emoji or a like character, with which it takes four times the memory. Split it, or "
+            "write such characters as \\u escapes."
+        )
     try:
-        while (start := _SPACE.match(text, end).end()) < len(text):  # type: ignore[union-attr]
-            document, end = decode(text, start)
-            documents.append(document)
-            _within_values(len(documents))
-    except RecursionError:
-        raise _too_deep() from None
-    except ValueError as exc:
-        if relaxed or len(text) > _MAX_RELAXED_CHARACTERS:
-            raise Invalid(f"Not valid JSON: {exc}.") from None
-        for pattern in (_COMMENT, _LAST_COMMA):
-            # Strings stay. The rest becomes spaces, so that errors name the right line and column.
-            text = pattern.sub(lambda match: match[1] or re.sub(".", " ", match[0]), text)
-        return _json(text, relaxed=True)
-    return documents
+        return data.decode(encoding)
+    except UnicodeDecodeError as exc:
+        raise Invalid(f"Byte {exc.start} is not valid {exc.encoding}. Save it as UTF-8.") from None
+
+
+def _documents_or_snippets(text: str) -> list[Any]:
+    """Text that is no document may be Markdown, with documents between its fences."""
+    if len(text) > json_text.MAX_RELAXED_CHARACTERS or not _FENCE.search(text):
+        return _documents(text)
+    with suppress(Invalid):
+        found = _documents(text)
+        if all(isinstance(each, dict | list) for each in found):
+            return found
+    fences, found = list(_FENCE.finditer(text)), []
+    if len(fences) > 2 * _MAX_SNIPPETS:
+        raise TooLarge(f"The text has over {_MAX_SNIPPETS} fenced blocks.")
+    ends = [fence.start() for fence in fences[1::2]] + [len(text)]
+    for opening, end in zip(fences[::2], ends, strict=False):
+        if opening[1].lower() in _FENCED_LANGUAGES:
+            # Blank lines stand for the text before, so that errors name the right line.
+            found += _documents(
+                "\n" * text.count("\n", 0, opening.end()) + text[opening.end() : end]
+            )
+    return found
+
+
+def _documents(text: str) -> list[Any]:
+    if re.match(r"\s*<(?!<)", text):
+        raise Invalid("This is HTML or XML, not JSON or YAML.")
+    is_small = len(text) <= json_text.MAX_RELAXED_CHARACTERS
+    if is_small and _STARTS_AS_TOML.match(text):
+        import tomllib
+
+        try:
+            return [tomllib.loads(text)]
+        except ValueError as exc:
+            raise Invalid(f"Not valid TOML: {exc}.") from None
+    if _STARTS_AS_JSON.match(text):
+        return json_text.load_all(text, MAX_VALUES)
+    if is_small and _STARTS_AS_MEMBERS.match(text):
+        with suppress(Invalid):  # YAML can start so too, and its error names the line as well.
+            members = json_text.load_all("{" + text + "\n}", MAX_VALUES)
+            if len(members) == 1:
+                return members
+    from toolcrib.formats.yaml import load_all
+
+    _within_values(text.count("\n"))
+    return load_all(text, MAX_VALUES, MAX_NESTING)
 
 
 def _unzip(data: bytes) -> bytes:

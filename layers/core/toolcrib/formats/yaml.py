@@ -11,7 +11,9 @@ from typing import Any
 
 import yaml
 
+from toolcrib.catalog.values import brief
 from toolcrib.errors import Invalid, TooLarge
+from toolcrib.formats.yaml_values import OLD_BOOLEANS, Unquoted, resolved
 
 _WORDS: dict[str, Any] = {
     **dict.fromkeys(("", "~", "null", "Null", "NULL")),
@@ -24,7 +26,6 @@ _NUMBER = re.compile(
     r"|(?P<special>[-+]?\.(?:inf|Inf|INF|nan|NaN|NAN))"
 )
 _TYPED = {f"tag:yaml.org,2002:{name}" for name in ("int", "float", "bool", "null")}
-_TEXT_TYPES = ("string", ["string"], ["string", "null"], ["null", "string"])
 # What aliases may expand to, beyond a multiple of the file's own size.
 _FREE_VALUES = 500_000
 _FREE_CHARACTERS = 10_000_000
@@ -42,13 +43,9 @@ class _Open:
     values: int = 0
     characters: int = 0
     key: str | None = None
+    # Whether `key` is a bare <<, which merges other mappings into this one.
+    is_merging: bool = False
     merges: list[Any] = field(default_factory=list)
-    # Members of its `enum` such as 007 and 2.10, by place. If its `type` is string, they are text.
-    spellings: dict[int, str] = field(default_factory=dict)
-
-    def note_spelling(self, place: int, number: float, text: str) -> None:
-        if self.key == "enum" and text != str(number):
-            self.spellings[place] = text
 
     def add(self, value: Any, event: Any) -> None:
         """Take a list's next item, or a mapping's next key or value."""
@@ -57,8 +54,12 @@ class _Open:
         elif self.key is None:
             if isinstance(value, dict | list):
                 raise _fault(event, "a key must be text. Quote values that start with { or [")
-            self.key = str(value)
-        elif self.key == "<<":
+            self.key = value.text if type(value) is Unquoted else str(value)
+            self.is_merging = self.key == "<<" and getattr(event, "implicit", (False,))[0]
+            if self.key in self.value and not self.is_merging:
+                cause = f"the key {brief(self.key)} is given again. Remove one, or add a missing -"
+                raise _fault(event, cause)
+        elif self.is_merging:
             self.merges += value if type(value) is list else [value]
             self.key = None
         else:
@@ -74,8 +75,6 @@ class _Open:
                     raise _fault(event, "<< merges only mappings")
                 inherited |= {key: each for key, each in other.items() if key not in inherited}
             value = inherited | value
-        if self.spellings and value.get("type") in _TEXT_TYPES and type(value["enum"]) is list:
-            value["enum"] = [self.spellings.get(at, each) for at, each in enumerate(value["enum"])]
         return value
 
 
@@ -98,10 +97,10 @@ def load_all(text: str, max_values: int, max_depth: int) -> list[Any]:
             is_key = top.key is None and type(top.value) is dict
             if not is_key:
                 values += 1
-                if event.implicit[0] or event.tag in _TYPED:
+                if event.tag in _TYPED:
                     value = _scalar(value)
-                if type(value) in (int, float) and type(top.value) is list and len(stack) > 1:
-                    stack[-2].note_spelling(len(top.value), value, event.value)
+                elif event.implicit[0] and event.tag is None:
+                    value = _unquoted(value)
             if event.anchor:
                 anchors[event.anchor] = (value, 1, len(event.value))
         elif kind is yaml.MappingStartEvent or kind is yaml.SequenceStartEvent:
@@ -120,7 +119,9 @@ def load_all(text: str, max_values: int, max_depth: int) -> list[Any]:
                 anchors[done.anchor] = (value, values - done.values, characters - done.characters)
         elif kind is yaml.AliasEvent:
             if event.anchor not in anchors:
-                raise _fault(event, f"*{event.anchor} has no finished anchor before it")
+                raise _fault(
+                    event, "an alias has no finished anchor. Quote text that starts with *"
+                )
             value, more_values, more_characters = anchors[event.anchor]
             values += more_values
             characters += more_characters
@@ -132,7 +133,7 @@ def load_all(text: str, max_values: int, max_depth: int) -> list[Any]:
                 f"or {max_characters:,} characters."
             )
         top.add(value, event)
-    return [document for document in top.value if document is not None]
+    return [resolved(document) for document in top.value if document is not None]
 
 
 def _events(text: str) -> Iterator[Any]:
@@ -141,6 +142,12 @@ def _events(text: str) -> Iterator[Any]:
     except yaml.YAMLError as exc:
         cause = " ".join(str(exc).replace('in "<unicode string>", ', "at ").split())
         raise Invalid(f"Not valid YAML: {cause}") from None
+
+
+def _unquoted(text: str) -> Any:
+    value = _scalar(text)
+    is_certain = value is None or (value is text and text not in OLD_BOOLEANS)
+    return value if is_certain else Unquoted(text, value)
 
 
 def _scalar(text: str) -> Any:

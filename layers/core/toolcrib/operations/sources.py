@@ -150,7 +150,7 @@ def upload_tools(app: App, caller: Caller, name: str, body: UploadRequest) -> Re
     job = Job(caller, name, body.import_id, body.dry_run, body.loosen)
     if body.first:
         job = app.imports.begin(job, body.settings)
-    listing = listing_of(body.tools)
+    listing = listing_of(body.tools, body.kind)
     listing.refused += body.refused
     return app.imports.store(job, body.kind, body.settings, listing)
 

@@ -2,6 +2,7 @@
 
 from toolcrib.access.caller import Caller
 from toolcrib.catalog.admit import admit, storable, under_name
+from toolcrib.catalog.literals import check_literals
 from toolcrib.catalog.names import is_tool_name
 from toolcrib.catalog.policy import WRITING_METHODS
 from toolcrib.catalog.tool import Json, Tool
@@ -27,6 +28,9 @@ def put_tool(sources: Sources, caller: Caller, name: str, raw: Json) -> Tool:
     old = sources.read([name]).tools.get(name) if is_tool_name(name) else None
     if raw.get("source") not in (None, old and old.source):
         raise Invalid("A tool joins a source only when that source is imported.")
+    # A stored target may come back as it is, so that a tool's other fields can be edited.
+    if not (old and old.target and old.target.model_dump(mode="json") == raw.get("target")):
+        check_literals(raw.get("target"), raw.get("x-public"))
     if old:
         return _replace(sources, caller, name, raw)
     report = add_tools(sources, caller, Listing({name: raw}))

@@ -1,19 +1,21 @@
 """Reading: from a document or a server's list to the definitions that an import plans with."""
 
 import json
-from collections.abc import Container, Sequence
+from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
 from typing import Any
 
 from toolcrib.catalog.admit import storable
 from toolcrib.catalog.anthropic_tools import entry_name, is_entry
+from toolcrib.catalog.literals import check_literals
 from toolcrib.catalog.names import is_tool_name, possible_names
 from toolcrib.catalog.target import SECRET_REFERENCE
 from toolcrib.catalog.tool import Json
 from toolcrib.catalog.values import whole_text
 from toolcrib.errors import Invalid, TooLarge
 from toolcrib.formats.definitions import definitions_in, from_any
-from toolcrib.formats.documents import is_url
+from toolcrib.formats.documents import is_url, read
 from toolcrib.formats.refusal import Refusal
 from toolcrib.sources.filters import idle_globs, parts_of, tags_of
 from toolcrib.sources.source import Kind, SourceSettings
@@ -57,8 +59,10 @@ def kind_of(document: Any) -> Kind:
     return "definitions"
 
 
-def list_document(document: Any, location: str | None, settings: SourceSettings) -> Listing:
-    """`location` is the document's path or URL, if it has one."""
+def list_document(
+    document: Any, location: str | None, settings: SourceSettings, read: Callable[[str], Any] = read
+) -> Listing:
+    """`location` is the document's path or URL, if it has one. `read` gets those it refers to."""
     if kind_of(document) == "openapi":
         from toolcrib.formats.openapi import convert, credentials_option
 
@@ -68,7 +72,9 @@ def list_document(document: Any, location: str | None, settings: SourceSettings)
             offered.append(raw)
             return settings.selects(raw)
 
-        found = convert(document, location, settings.base_url, auth=settings.auth, selects=selects)
+        found = convert(
+            document, location, settings.base_url, auth=settings.auth, selects=selects, read=read
+        )
         listing = select(found, settings, offered=offered)
         if not settings.auth and (option := credentials_option(document)):
             listing.notes.append(
@@ -79,7 +85,7 @@ def list_document(document: Any, location: str | None, settings: SourceSettings)
         raise TooLarge(f"The document has over {MAX_DEFINITIONS:,} definitions. Split it.")
     given = [from_any(entry) for entry in entries]
     raws = [_based(raw, settings.base_url) for raw in given]
-    listing = select(raws, settings, foreign=is_url(location or ""))
+    listing = select(list(map(_without_keys, raws)), settings, foreign=is_url(location or ""))
     if settings.base_url and not settings.auth and raws == given:
         listing.notes.append("--base-url is not used, because no tool's URL starts with `/`.")
     return listing
@@ -99,6 +105,7 @@ def select(
     raws = [each for each in found if not isinstance(each, Refusal)]
     chosen = [raw for raw in raws if not isinstance(raw, dict) or settings.selects(raw)]
     listing = _listing(chosen, foreign)
+    _disable(listing, settings, {str(name_of(raw)) for raw in raws})
     for each in found:
         if isinstance(each, Refusal) and (each.name is None or settings.selects_name(each.name)):
             listing.refused.append(each)
@@ -130,9 +137,42 @@ def _idle_filters(found: list[Any], settings: SourceSettings) -> list[str]:
     return idle
 
 
-def listing_of(entries: list[Any]) -> Listing:
+def listing_of(entries: list[Any], kind: Kind = "definitions") -> Listing:
     """List definitions that an admin has sent, in any format."""
-    return _listing([from_any(entry) for entry in entries], foreign=False)
+    raws = [from_any(entry) for entry in entries]
+    found = list(map(_without_keys, raws)) if kind == "definitions" else raws
+    listing = _listing([each for each in found if not isinstance(each, Refusal)], foreign=False)
+    listing.refused += [each for each in found if isinstance(each, Refusal)]
+    return listing
+
+
+def _without_keys(raw: Any) -> Any:
+    """Return a hand-written definition, or its refusal if its target may hold a key."""
+    try:
+        if isinstance(raw, dict):
+            check_literals(raw.get("target"), raw.get("x-public"))
+    except Invalid as exc:
+        return Refusal(name=name_of(raw), reason=str(exc))
+    return raw
+
+
+def _disable(listing: Listing, settings: SourceSettings, known: set[str]) -> None:
+    """Apply a client's lists of tools. A name that fits none may be a slip, so it is reported."""
+    allowed, denied = settings.enabled_tools, settings.disabled_tools
+    if allowed is None and not denied:
+        return
+
+    def fits(name: str, globs: list[str]) -> bool:
+        return any(name == glob or fnmatchcase(name, glob) for glob in globs)
+
+    for name, raw in listing.tools.items():
+        if fits(name, denied) or (allowed is not None and not fits(name, allowed)):
+            listing.tools[name] = {**raw, "enabled": False}
+    for glob in [*denied, *(allowed or [])]:
+        if not any(fits(name, [glob]) for name in known):
+            listing.notes.append(
+                whole_text(f"{glob!r} is listed to enable or disable, but is no tool.")
+            )
 
 
 def _listing(raws: list[Any], foreign: bool) -> Listing:
@@ -174,6 +214,8 @@ def _power_of(raw: Json) -> str | None:
     target = raw["target"] if isinstance(raw.get("target"), dict) else {}
     if raw.get("auth") or SECRET_REFERENCE.search(json.dumps(target)):
         return "a secret"
+    if target.get("file"):
+        return "a file"
     return {"stdio": "a command", "lambda": "a Lambda function"}.get(str(target.get("type")))
 
 

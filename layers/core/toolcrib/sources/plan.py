@@ -17,7 +17,7 @@ from toolcrib.access.caller import Caller
 from toolcrib.catalog.admit import RULES_VERSION, admit, under_name
 from toolcrib.catalog.names import possible_names, prefix_of, spare_name
 from toolcrib.catalog.schema.upgrade import upgrade
-from toolcrib.catalog.target import PLACEHOLDER, SECRET_REFERENCE, StdioServer
+from toolcrib.catalog.target import PLACEHOLDER, SECRET_REFERENCE, McpServer, StdioServer
 from toolcrib.catalog.tool import Json, Tool
 from toolcrib.errors import Forbidden, Invalid
 from toolcrib.sources.listing import Listing
@@ -245,7 +245,7 @@ class _ImportPlanner:
         return record if record and record.source == self._source_name else None
 
     def _add(self, tool: Tool, raw: Json) -> None:
-        check_tool(self._caller, tool, self._stored.tools.get(tool.name))
+        check_tool(self._caller, tool, self._stored.tools.get(tool.name), self._source)
         earlier = self._own_record(tool.name)
         if self._sync and earlier and earlier.state == "deleted":
             return
@@ -322,13 +322,18 @@ class _ImportPlanner:
                 self._plan.rebuild(record, source)
 
 
-def check_tool(caller: Caller, tool: Tool, stored: Tool | None) -> None:
+def check_tool(
+    caller: Caller, tool: Tool, stored: Tool | None, source: Source | None = None
+) -> None:
     """Raise Forbidden unless the caller may put this tool in place of the stored one."""
     if not caller.may_use(tool.name):
         raise Forbidden("This name is outside the tools that your key may use.")
     has_new_target = stored is None or stored.target != tool.target
-    if isinstance(tool.target, StdioServer) and has_new_target:
-        check_commands(caller)
+    if isinstance(tool.target, McpServer | StdioServer) and tool.target.is_local and has_new_target:
+        # A sync over HTTP may add a tool of the remote server that the source has already.
+        known = source.server if source and isinstance(source.server, McpServer) else None
+        if known is None or known.model_dump() != tool.target.model_dump(exclude={"tool"}):
+            check_commands(caller)
 
 
 def digester(source: Source | None) -> Callable[[Json], str]:

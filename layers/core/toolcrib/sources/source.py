@@ -10,6 +10,7 @@ from urllib.parse import urlsplit
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
 from toolcrib.access.caller import LOCAL, Caller
+from toolcrib.catalog.literals import check_literals
 from toolcrib.catalog.names import tool_name
 from toolcrib.catalog.target import Auth, McpServer, StdioServer, Url, check_headers, check_url
 from toolcrib.catalog.tool import MAX_TIMEOUT_S, Json
@@ -77,7 +78,8 @@ def main_origin(definitions: Iterable[Json]) -> str | None:
 def check_commands(caller: Caller) -> None:
     if caller != LOCAL:
         raise Forbidden(
-            "Commands can be registered and synced only with the local CLI, never over HTTP. "
+            "Commands, and servers that read a client's file, can be registered and synced only "
+            "with the local CLI, never over HTTP. "
             "Run it on the server's machine, with TOOLCRIB_URL unset."
         )
 
@@ -99,7 +101,7 @@ class SourceSettings(BaseModel):
     location: _Text | None = None
     """The document's URL, which a sync reads. Only the local CLI may give a path."""
     uploaded_from: _Text | None = None
-    """The path of a document that was read on another machine. It is never opened."""
+    """The path of a client's file, or of a document read on another machine. It is never opened."""
     server: Annotated[McpServer | StdioServer, Field(discriminator="type")] | None = None
     """The MCP server that a sync asks."""
     base_url: Url | None = None
@@ -121,6 +123,12 @@ class SourceSettings(BaseModel):
     """Take only tools that have one of these tags."""
     read_only: bool = False
     """Take only read-only tools."""
+    disabled_tools: list[_Text] = Field([], max_length=1000, exclude_if=lambda names: not names)
+    """Take the tools with these own names, but disabled. A client's file sets this."""
+    enabled_tools: list[_Text] | None = Field(
+        None, max_length=1000, exclude_if=lambda names: names is None
+    )
+    """Disable all tools but these. A client's file sets this."""
 
     sync_minutes: int | None = Field(None, ge=1, le=525_600)
     """Sync this often."""
@@ -178,6 +186,11 @@ class Source(SourceSettings):
         """Return the source with these settings, if the caller may give it them."""
         source = self.updated(settings)
         source.check(caller, self)
+        # Only what is new is judged, so that a source which is stored or restored keeps working.
+        if source.location != self.location and holds_login(source.location or ""):
+            raise Invalid("A location is stored, so it cannot hold a password or a token.")
+        if source.server != self.server and isinstance(source.server, McpServer):
+            check_literals(source.server.model_dump(), is_tool=False)
         return source if source.sync_minutes == self.sync_minutes else source.scheduled(now)
 
     def scheduled(self, now: float) -> "Source":
@@ -188,12 +201,12 @@ class Source(SourceSettings):
         is_command = isinstance(self.server, StdioServer)
         # A schedule runs the command, and registers what it lists.
         has_new_schedule = self.sync_minutes not in (None, old.sync_minutes)
-        if is_command and (self.server != old.server or has_new_schedule):
+        if self.server and self.server.is_local and self.server != old.server:
             check_commands(caller)
-        if self.location and is_url(self.location):
-            if holds_login(self.location):
-                raise Invalid("A location is stored, so it cannot hold a password or a token.")
-        elif self.location not in (None, old.location) and caller != LOCAL:
+        if is_command and has_new_schedule:
+            check_commands(caller)
+        is_new_path = self.location not in (None, old.location) and not is_url(self.location or "")
+        if is_new_path and caller != LOCAL:
             raise Forbidden("Over HTTP, a source's location must be a URL.")
         check_headers(self.server)
         if self.location and self.server:

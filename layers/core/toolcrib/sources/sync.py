@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import secrets
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -17,6 +17,7 @@ from toolcrib.formats.mcp import list_tools
 from toolcrib.ports import Backend
 from toolcrib.sources.listing import Listing, kind_of, list_document, select
 from toolcrib.sources.plan import plan_import, plan_prune
+from toolcrib.sources.reading import read_for
 from toolcrib.sources.report import Report
 from toolcrib.sources.source import (
     Kind,
@@ -29,6 +30,7 @@ from toolcrib.sources.source import (
 from toolcrib.sources.store import Sources, replanned
 
 if TYPE_CHECKING:
+    from toolcrib.targets.given import GivenValues
     from toolcrib.targets.targets import Targets
 
 
@@ -75,13 +77,15 @@ class Imports:
         self._backend = backend
         self._targets = targets
 
-    def load(
-        self, job: Job, settings: SourceSettings, inline: Mapping[str, str] | None = None
-    ) -> Report:
+    def load(self, job: Job, settings: SourceSettings, given: GivenValues | None = None) -> Report:
         """Read a source's document or ask its server, and bring its tools in line."""
         source = self._sources.find(job.name) or Source(name=job.name)
         source = source.changed_by(job.caller, settings, self._sources.clock())
-        kind, listing = self._read(job.caller, source, inline)
+        kind, listing = self._read(job.caller, source, given)
+        if job.sync and job.dry_run and isinstance(source.server, StdioServer):
+            listing.notes.append(
+                f"Even a dry run starts {source.server.command}, to list its tools."
+            )
         if job.sync or job.shares_filters:
             # What a filter once matched may be gone, and that must not stop every later sync.
             listing.notes += [f"No tool of {job.name} matches {f}." for f in listing.idle_filters]
@@ -207,11 +211,12 @@ class Imports:
             raise Invalid(f"{name!r} was uploaded, so it cannot be synced. Import it again.")
 
     def _read(
-        self, caller: Caller, source: Source, inline: Mapping[str, str] | None
+        self, caller: Caller, source: Source, given: GivenValues | None
     ) -> tuple[Kind, Listing]:
         if source.location:
-            document = documents.read(source.location)
-            return kind_of(document), list_document(document, source.location, source)
+            read = partial(read_for, source, self._targets.authorize)
+            document = read(source.location, by_line=True)
+            return kind_of(document), list_document(document, source.location, source, read)
         if source.server is None:
             raise Invalid("A source needs a `location` or a `server`.")
         if isinstance(source.server, StdioServer):
@@ -221,7 +226,7 @@ class Imports:
                 f"The credentials of {source.name!r} go only to {source.origin}. To send them to "
                 f"{origin_of(source.server.url)}, give that as --base-url."
             )
-        raws = list_tools(self._targets, source.server, source.auth, inline)
+        raws = list_tools(self._targets, source.server, source.auth, given)
         # The source lends its credentials, so that changing them there changes them everywhere.
         raws = [{key: value for key, value in raw.items() if key != "auth"} for raw in raws]
         listing = select(raws, source)

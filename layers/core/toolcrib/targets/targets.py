@@ -22,6 +22,7 @@ from toolcrib.catalog.target import (
     StdioServer,
     StdioTarget,
     secret_names,
+    secrets_in_file,
 )
 from toolcrib.catalog.tool import Json, Tool
 from toolcrib.errors import Invalid, ToolcribError
@@ -29,6 +30,7 @@ from toolcrib.ports import Cloud, Secrets
 from toolcrib.targets import function
 from toolcrib.targets.credentials import Credentials, filled
 from toolcrib.targets.download import new_client
+from toolcrib.targets.given import GivenValues, ReadValues, Server, values_for
 from toolcrib.targets.http.call import send
 from toolcrib.targets.http.request import build_request
 from toolcrib.targets.redaction import Redaction, Redactor
@@ -47,8 +49,14 @@ class Targets:
     """Thread-safe. Nothing that it returns or raises holds a secret."""
 
     def __init__(
-        self, secrets: Secrets, cloud: Cloud, clock: Callable[[], float] = time.time
+        self,
+        secrets: Secrets,
+        cloud: Cloud,
+        clock: Callable[[], float] = time.time,
+        read_values: ReadValues | None = None,
     ) -> None:
+        self._secrets = secrets
+        self._read_values = read_values
         self._cloud = cloud
         self._redactor = Redactor()
         self._credentials = Credentials(secrets, cloud, clock, self._redactor, self._http)
@@ -68,13 +76,22 @@ class Targets:
             return timed_out(tool)
         return self._redaction(tool.target, tool.auth).result(result)
 
-    def list_mcp_tools(self, server: McpServer | StdioServer, auth: Auth | None) -> list[Json]:
+    def list_mcp_tools(
+        self, server: McpServer | StdioServer, auth: Auth | None, given: GivenValues | None = None
+    ) -> list[Json]:
+        """`given` has values that an import has just read. Otherwise the server's file has them."""
+        given = given or values_for(server, self._secrets, self._read_values)
         try:
-            tools = self._mcp().list_tools(server, auth)
+            tools = self._mcp().list_tools(self._with_values(server, given), auth)
         except ToolcribError as exc:
-            raise type(exc)(self._redaction(server, auth).text(str(exc))) from None
+            message = self._redaction(server, auth).text(str(exc))
+            raise type(exc)(given.removed_from(message)) from None
         redaction = self._redaction(server, auth)
         return [redaction.value(tool) for tool in tools]
+
+    def authorize(self, auth: Auth, request: httpx2.Request) -> None:
+        """Add credentials to a request that is no tool's call, such as one for a document."""
+        self._credentials.authorize(auth, request, fresh=False)
 
     def close(self) -> None:
         with self._lock:
@@ -86,7 +103,16 @@ class Targets:
 
     def _redaction(self, target: BaseModel | None, auth: Auth | None) -> Redaction:
         """Call it once the secrets have been read, since it knows only those read so far."""
-        return self._redactor.of(secret_names(target, auth))
+        return self._redactor.of(secret_names(target, auth) | secrets_in_file(target))
+
+    def _with_values(self, server: Server, given: GivenValues) -> Server:
+        if not given.values:
+            return server
+        # A call is redacted of all its secrets, so any one of their names will do.
+        name = next(iter(given.values))
+        for part in given.to_redact:
+            self._redactor.remember(part, name)
+        return given.fill(server, self._secrets)
 
     def _attempt(
         self, tool: Tool, arguments: Json, context: CallContext, deadline: float
@@ -112,7 +138,9 @@ class Targets:
                 redaction = partial(self._redaction, tool.target, tool.auth)
                 return send(self._http(), tool, request, authorize, redaction, deadline)
             case McpTarget() | StdioTarget():
-                return self._mcp().call(tool, arguments, context, deadline)
+                given = values_for(tool.target, self._secrets, self._read_values)
+                ready = tool.model_copy(update={"target": self._with_values(tool.target, given)})
+                return self._mcp().call(ready, arguments, context, deadline)
             case LambdaTarget():
                 return function.invoke(self._cloud, tool, arguments, context, left_s(deadline))
             case None:

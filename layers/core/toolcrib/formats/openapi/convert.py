@@ -4,12 +4,14 @@ import hashlib
 from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
+from typing import Any
 from urllib.parse import urlsplit
 
 from toolcrib.catalog.policy import tightened
 from toolcrib.catalog.target import Auth
 from toolcrib.catalog.tool import Json
 from toolcrib.errors import Invalid
+from toolcrib.formats.documents import read
 from toolcrib.formats.openapi.arguments import Arguments
 from toolcrib.formats.openapi.document import (
     MAX_DESCRIPTION_CHARS,
@@ -45,12 +47,13 @@ def convert(
     *,
     auth: Auth | None = None,
     selects: Callable[[Json], bool] = lambda raw: True,
+    read: Callable[[str], Any] = read,
 ) -> list[Json | Refusal]:
     """Return a raw tool, or a refusal, for each operation.
 
     `location` is the document's path or URL. Operations that `selects` leaves out are skipped.
     """
-    document = Document(content, location)
+    document = Document(content, location, read)
     found = list(read_operations(document))
     operations = [each for each in found if isinstance(each, ApiOperation)]
     results: list[Json | Refusal] = [each for each in found if isinstance(each, Refusal)]

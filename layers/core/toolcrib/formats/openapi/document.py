@@ -2,6 +2,7 @@
 
 import html
 import re
+from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -47,11 +48,14 @@ def listed(value: Any) -> list[Any]:
 class Document:
     """Follows `$ref`s within the document's folder or origin, and limits the work they cause."""
 
-    def __init__(self, content: Json, location: str | None) -> None:
+    def __init__(
+        self, content: Json, location: str | None, read: Callable[[str], Any] = read
+    ) -> None:
         version = str(content.get("openapi") or content.get("swagger"))
         if version.partition(".")[0] != ("3" if "openapi" in content else "2"):
             raise Invalid(f"Version {version} is not supported, only OpenAPI 3 and Swagger 2.")
         self.content = content
+        self._read_file = read
         self.is_swagger = "swagger" in content
         self.url = location if location and is_url(location) else ""
         self._root = location or ""
@@ -150,7 +154,7 @@ class Document:
             if len(self._files) > MAX_FILES:
                 raise Invalid(f"The document refers to more than {MAX_FILES:,} files.")
             try:
-                self._files[file] = read(file)
+                self._files[file] = self._read_file(file)
             except ToolcribError as exc:
                 self._files[file] = exc
             objects = list(objects_in(self._files[file]))

@@ -166,8 +166,10 @@ class Session:
             await self._settled.wait()
         if self._client is None:
             output = "".join(self._output).strip() if show_output else ""
+            # An import shows the output, and calls no tool. Its command may well have run.
+            outcome = "" if show_output else ", so nothing ran"
             raise Unavailable(
-                f"Could not connect to the MCP server, so nothing ran: {self._failure}."
+                f"Could not connect to the MCP server{outcome}: {self._failure}."
                 + (f" Its last output was:\n{output}" if output else "")
             )
 
