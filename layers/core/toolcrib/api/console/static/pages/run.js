@@ -34,7 +34,8 @@ export default async function run({ id, signal }) {
     fill(top, h("h1.prose.message", events[0]?.text), run.error && problem(run.error),
       totals(run, events, timeline.steps));
     drawSteps(steps, timeline);
-    fill(outcome, run.text && section("Answer", null, h("p.card.prose.answer", run.text)));
+    const heading = run.status === "completed" ? "Answer" : "What was done";
+    fill(outcome, run.text && section(heading, null, h("p.card.prose.answer", run.text)));
   });
   return h(".stack", h(".row.status", status, cancel), top, followed.cards,
     section("Timeline", null, steps), outcome);
