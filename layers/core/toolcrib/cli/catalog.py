@@ -127,6 +127,8 @@ def set_(
     stated: dict[str, Any] = dict.fromkeys(reset or ())
     for key in ToolSettings.model_fields:
         if context.params.get(key) not in (None, (), []):
+            if key in stated:
+                raise typer.BadParameter(f"{key} is both set and reset. Use two commands.")
             stated[key] = context.params[key]
     tool = send(set_tool, name, ToolSettings(**stated))
     print_reply(tool, f"Changed {name}: {', '.join(stated) or 'nothing'}.", as_json)

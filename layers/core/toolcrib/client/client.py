@@ -211,6 +211,7 @@ class Client:
         source: str | None = None,
         *,
         dry_run: bool = False,
+        loosen: bool = False,
         **settings: Any,
     ) -> Report:
         """Do what `toolcrib import` does with a file or URL. `settings` are those of a source."""
@@ -218,7 +219,7 @@ class Client:
 
         _checked(SourceSettings, **settings)
         name = None if source is None else check_name(source)
-        report = Import(self.connection, name, settings, dry_run, loosen=False).run(str(location))
+        report = Import(self.connection, name, settings, dry_run, loosen).run(str(location))
         list(follow_index(self.connection))
         return report
 
