@@ -31,7 +31,7 @@ LIST = {"jsonrpc": "2.0", "id": 1, "method": "tools/list"}
 @pytest.fixture
 def upstream(server):
     upstream = OverHttp()
-    raws = list_tools(server.app.targets, McpServer(type="mcp", url=upstream.url), None)
+    raws = list_tools(server.app.targets, McpServer(type="mcp", url=upstream.url), None)["tools"]
     server.app.catalog.put([admit(raw, "crm") for raw in raws])
     yield upstream
     upstream.stop()

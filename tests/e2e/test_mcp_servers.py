@@ -124,7 +124,7 @@ def test_the_tools_of_real_servers_all_come_through(shared, app, tmp_path):
 
     raws = list_tools(
         app.targets, StdioServer(type="stdio", command=sys.executable, args=args), None
-    )
+    )["tools"]
     assert [raw["target"]["tool"] for raw in raws] == [entry["name"] for entry in entries]
     assert len(raws) == 99
     for raw in raws:

@@ -67,7 +67,7 @@ def call(app):
 def listing(app):
     def listing(server):
         kind = McpServer if server["type"] == "mcp" else StdioServer
-        return [tool["name"] for tool in app.targets.list_mcp_tools(kind(**server), None)]
+        return [tool["name"] for tool in app.targets.list_mcp_tools(kind(**server), None)["tools"]]
 
     yield listing
     app.targets.close()

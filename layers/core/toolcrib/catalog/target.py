@@ -54,6 +54,13 @@ def origin_of(url: str) -> str:
     return f"{parts.scheme}://{host}{port}"
 
 
+def same_origin(url: str, other: str) -> bool:
+    try:
+        return origin_of(url) == origin_of(other)
+    except ValueError:
+        return False
+
+
 def check_headers(target: object) -> None:
     """A target's headers are stored and exported, so none may be a credential itself."""
     for name, value in getattr(target, "headers", {}).items():

@@ -23,6 +23,7 @@ Loosen = Annotated[
 ]
 
 _SETTINGS = {
+    "description": Annotated[str, _text("TEXT", "One line for Claude on what the source is.")],
     "approval": Annotated[
         Literal["writes", "destructive", "never"] | None,
         typer.Option(help="Which tools wait for approval. At first: writes."),

@@ -169,7 +169,12 @@ class Import:
         report, unsent = Report(), listing.refused
         for number, batch in enumerate(_with_progress(list(listing.tools.values()))):
             refused, unsent = unsent[:BATCH_TOOLS], unsent[BATCH_TOOLS:]
-            part = {"tools": batch, "refused": refused, "first": number == 0}
+            part = {
+                "tools": batch,
+                "refused": refused,
+                "first": number == 0,
+                "about": listing.about,
+            }
             body = request.model_copy(update=part)
             report.add(self._connection.send(ops.upload_tools, name, body))
         report.add(Report(refused=unsent, notes=listing.notes))

@@ -16,13 +16,17 @@ def list_tools(
     server: McpServer | StdioServer,
     auth: Auth | None,
     given: "GivenValues | None" = None,
-) -> list[Json]:
-    """`given` has the values that an import has just read. They stand in for unset secrets."""
-    entries = targets.list_mcp_tools(server, auth, given)
+) -> Json:
+    """Return the server's raw `tools`, its `description` and its `instructions`.
+
+    `given` has the values that an import has just read. They stand in for unset secrets.
+    """
+    listing = targets.list_mcp_tools(server, auth, given)
     target = server.model_dump(mode="json", exclude_defaults=True)
     credentials = {"auth": auth.model_dump(mode="json")} if auth else {}
-    return [
+    raws = [
         {**from_mcp(entry), "target": {**target, "tool": entry.get("name")}, **credentials}
-        for entry in entries
+        for entry in listing["tools"]
         if isinstance(entry, dict)
     ]
+    return {**listing, "tools": raws}

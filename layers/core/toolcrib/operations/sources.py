@@ -9,6 +9,7 @@ from toolcrib.bootstrap import App
 from toolcrib.formats.refusal import Refusal
 from toolcrib.operations import operation
 from toolcrib.operations.tools import MAX_TOOLS, after, page_by_name
+from toolcrib.sources.about import About
 from toolcrib.sources.report import Report
 from toolcrib.sources.source import Kind, Source, SourceSettings, check_name
 from toolcrib.sources.stored_tool import StoredTool
@@ -50,6 +51,8 @@ class UploadRequest(_Update, _Step):
     """Whether this batch begins the import."""
     kind: Kind = "definitions"
     settings: SourceSettings = SourceSettings()
+    about: About = About()
+    """What the document says of itself."""
     tools: list[Any] = Field(max_length=MAX_TOOLS)
     refused: list[Refusal] = Field([], max_length=MAX_TOOLS)
     """Definitions that the sender could not read. Their older versions get the new settings."""
@@ -152,6 +155,7 @@ def upload_tools(app: App, caller: Caller, name: str, body: UploadRequest) -> Re
         job = app.imports.begin(job, body.settings)
     listing = listing_of(body.tools, body.kind)
     listing.refused += body.refused
+    listing.about = body.about
     return app.imports.store(job, body.kind, body.settings, listing)
 
 

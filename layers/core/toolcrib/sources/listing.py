@@ -17,6 +17,7 @@ from toolcrib.errors import Invalid, TooLarge
 from toolcrib.formats.definitions import definitions_in, from_any
 from toolcrib.formats.documents import is_url, read
 from toolcrib.formats.refusal import Refusal
+from toolcrib.sources.about import About
 from toolcrib.sources.filters import idle_globs, parts_of, tags_of
 from toolcrib.sources.source import Kind, SourceSettings
 
@@ -32,6 +33,7 @@ class Listing:
     tools: dict[str, Json] = field(default_factory=dict)
     refused: list[Refusal] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    about: About = field(default_factory=About)
     # The filters that match nothing, as they are written on a command line.
     idle_filters: list[str] = field(default_factory=list)
 
@@ -64,7 +66,7 @@ def list_document(
 ) -> Listing:
     """`location` is the document's path or URL, if it has one. `read` gets those it refers to."""
     if kind_of(document) == "openapi":
-        from toolcrib.formats.openapi import convert, credentials_option
+        from toolcrib.formats.openapi import convert, credentials_option, self_description
 
         offered: list[Json] = []
 
@@ -76,6 +78,7 @@ def list_document(
             document, location, settings.base_url, auth=settings.auth, selects=selects, read=read
         )
         listing = select(found, settings, offered=offered)
+        listing.about = About.of(self_description(document))
         if not settings.auth and (option := credentials_option(document)):
             listing.notes.append(
                 whole_text(f"The API asks for credentials. Import it again with {option}.")

@@ -17,12 +17,12 @@ from toolcrib.access.caller import Caller
 from toolcrib.catalog.admit import RULES_VERSION, admit, under_name
 from toolcrib.catalog.names import possible_names, prefix_of, spare_name
 from toolcrib.catalog.schema.upgrade import upgrade
-from toolcrib.catalog.target import PLACEHOLDER, SECRET_REFERENCE, McpServer, StdioServer
+from toolcrib.catalog.target import PLACEHOLDER, SECRET_REFERENCE, McpServer, StdioServer, origin_of
 from toolcrib.catalog.tool import Json, Tool
 from toolcrib.errors import Forbidden, Invalid
 from toolcrib.sources.listing import Listing
 from toolcrib.sources.report import Report
-from toolcrib.sources.source import SHAPING, Source, check_commands, origin_in, origin_of
+from toolcrib.sources.source import SHAPING, Source, check_commands, origin_in
 from toolcrib.sources.stored_tool import StoredTool
 from toolcrib.tables import Row
 

@@ -4,9 +4,9 @@ from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from toolcrib.catalog.target import Auth, check_url
+from toolcrib.catalog.target import Auth, check_url, origin_of
 from toolcrib.formats import documents
-from toolcrib.sources.source import Source, origin_of
+from toolcrib.sources.source import Source
 
 if TYPE_CHECKING:
     import httpx2

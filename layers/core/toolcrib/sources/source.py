@@ -5,17 +5,25 @@ from collections import Counter
 from collections.abc import Iterable
 from contextlib import suppress
 from typing import Annotated, Literal
-from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
 from toolcrib.access.caller import LOCAL, Caller
 from toolcrib.catalog.literals import check_literals
 from toolcrib.catalog.names import tool_name
-from toolcrib.catalog.target import Auth, McpServer, StdioServer, Url, check_headers, check_url
+from toolcrib.catalog.target import (
+    Auth,
+    McpServer,
+    StdioServer,
+    Url,
+    check_headers,
+    check_url,
+    origin_of,
+)
 from toolcrib.catalog.tool import MAX_TIMEOUT_S, Json
 from toolcrib.errors import Forbidden, Invalid
 from toolcrib.formats.documents import holds_login, is_url
+from toolcrib.sources.about import MAX_DESCRIPTION_CHARS, MAX_INSTRUCTIONS_CHARS, About
 from toolcrib.sources.filters import matches, parts_of, tags_of
 
 ApprovalPolicy = Literal["writes", "destructive", "never"]
@@ -51,14 +59,6 @@ def name_from_title(title: str) -> str:
     return name_from("_".join(words[:2])[:24])
 
 
-def origin_of(url: str) -> str:
-    parts = urlsplit(url)
-    default_port = {"http": 80, "https": 443}[parts.scheme]
-    port = "" if parts.port in (None, default_port) else f":{parts.port}"
-    host = f"[{parts.hostname}]" if ":" in str(parts.hostname) else parts.hostname
-    return f"{parts.scheme}://{host}{port}"
-
-
 def origin_in(definition: Json) -> str | None:
     url = (definition.get("target") or {}).get("url")
     return origin_of(url) if url else None
@@ -91,6 +91,7 @@ def needs_approval(approval: ApprovalPolicy, tool: Json) -> bool:
 
 
 _Text = Annotated[str, Field(min_length=1, max_length=2000)]
+_Line = Annotated[str, Field(max_length=MAX_DESCRIPTION_CHARS, pattern=r"^[^\r\n]*$")]
 
 
 class SourceSettings(BaseModel):
@@ -108,6 +109,8 @@ class SourceSettings(BaseModel):
     """Replaces an OpenAPI document's servers, and completes targets' URLs that start with `/`."""
     auth: Auth | None = None
     """Credentials for the tools on the source's origin."""
+    description: _Line | None = Field(None, exclude_if=lambda text: text is None)
+    """One line for Claude on what the source is. Null takes the document's or the server's."""
 
     approval: ApprovalPolicy = "writes"
     """Which tools wait for approval, unless they say so themselves."""
@@ -156,6 +159,12 @@ class Source(SourceSettings):
     kind: Kind = "definitions"
     origin: str | None = None
     """The only origin that gets `auth`."""
+    own_description: _Line | None = Field(None, exclude_if=lambda text: text is None)
+    """What its document or server says. `description` follows it, unless an admin gave another."""
+    instructions: str = Field(
+        "", max_length=MAX_INSTRUCTIONS_CHARS, exclude_if=lambda text: not text
+    )
+    """An MCP server's advice on using its tools."""
 
     tool_count: int = 0
     synced_at: float | None = None
@@ -175,8 +184,18 @@ class Source(SourceSettings):
     def but(self, **changes: object) -> "Source":
         return self.model_copy(update=changes)
 
+    def described(self, about: About) -> "Source":
+        """Return the source with what its document or server now says of itself."""
+        own = " ".join(about.description.split()) or None
+        is_admins = self.description != self.own_description
+        description = self.description if is_admins else own
+        return self.but(
+            description=description, own_description=own, instructions=about.instructions
+        )
+
     def updated(self, settings: SourceSettings) -> "Source":
         source = self.but(**{name: getattr(settings, name) for name in settings.model_fields_set})
+        source = source.but(description=source.description or source.own_description)
         if source.auth and source.base_url:
             return source.but(origin=origin_of(source.base_url))
         # The same credentials keep their origin, whatever a document says later.

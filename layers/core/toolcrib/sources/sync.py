@@ -10,11 +10,12 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from toolcrib.access.caller import LOCAL, Caller
-from toolcrib.catalog.target import StdioServer
+from toolcrib.catalog.target import StdioServer, origin_of, secret_names
 from toolcrib.errors import Invalid, ToolcribError
 from toolcrib.formats import documents
 from toolcrib.formats.mcp import list_tools
 from toolcrib.ports import Backend
+from toolcrib.sources.about import About
 from toolcrib.sources.listing import Listing, kind_of, list_document, select
 from toolcrib.sources.plan import plan_import, plan_prune
 from toolcrib.sources.reading import read_for
@@ -25,7 +26,6 @@ from toolcrib.sources.source import (
     SourceSettings,
     check_commands,
     main_origin,
-    origin_of,
 )
 from toolcrib.sources.store import Sources, replanned
 
@@ -136,6 +136,7 @@ class Imports:
             is_marked = plan.tools if job.sync else plan.report.stored
             mark = {"unfinished": "sync" if job.sync else "import"} if is_marked else {}
             sources.save(job.caller, job.name, settings, source.origin, kind=kind, **mark)
+            sources.update(job.name, lambda saved: saved and saved.described(listing.about))
             sources.apply(plan)
             sources.catch_up(source)
         return plan.report
@@ -226,10 +227,13 @@ class Imports:
                 f"The credentials of {source.name!r} go only to {source.origin}. To send them to "
                 f"{origin_of(source.server.url)}, give that as --base-url."
             )
-        raws = list_tools(self._targets, source.server, source.auth, given)
+        listed = list_tools(self._targets, source.server, source.auth, given)
         # The source lends its credentials, so that changing them there changes them everywhere.
-        raws = [{key: value for key, value in raw.items() if key != "auth"} for raw in raws]
+        raws = [
+            {key: value for key, value in raw.items() if key != "auth"} for raw in listed["tools"]
+        ]
         listing = select(raws, source)
+        listing.about = About.of(listed["description"], listed["instructions"])
         if source.base_url and not source.auth:
             listing.notes.append("--base-url is not used: calls go to the MCP server itself.")
         return "mcp", listing
@@ -243,10 +247,11 @@ class Imports:
         return [f"The credentials go only to {source.origin}.", *([gap] if gap else [])]
 
     def missing_secret(self, source: Source) -> str | None:
-        """Say where to put the source's secret, unless it is there."""
-        try:
-            if secret := getattr(source.auth, "secret", None):
+        """Say where to put each of the source's secrets that is not there."""
+        gaps = []
+        for secret in sorted(secret_names(None, source.auth)):
+            try:
                 self._backend.secrets.get(secret)
-        except ToolcribError as exc:
-            return str(exc)
-        return None
+            except ToolcribError as exc:
+                gaps.append(str(exc))
+        return " ".join(gaps) or None

@@ -78,16 +78,15 @@ class Targets:
 
     def list_mcp_tools(
         self, server: McpServer | StdioServer, auth: Auth | None, given: GivenValues | None = None
-    ) -> list[Json]:
+    ) -> Json:
         """`given` has values that an import has just read. Otherwise the server's file has them."""
         given = given or values_for(server, self._secrets, self._read_values)
         try:
-            tools = self._mcp().list_tools(self._with_values(server, given), auth)
+            listing = self._mcp().list_tools(self._with_values(server, given), auth)
         except ToolcribError as exc:
             message = self._redaction(server, auth).text(str(exc))
             raise type(exc)(given.removed_from(message)) from None
-        redaction = self._redaction(server, auth)
-        return [redaction.value(tool) for tool in tools]
+        return dict(self._redaction(server, auth).value(listing))
 
     def authorize(self, auth: Auth, request: httpx2.Request) -> None:
         """Add credentials to a request that is no tool's call, such as one for a document."""

@@ -5,10 +5,9 @@ from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
-from urllib.parse import urlsplit
 
 from toolcrib.catalog.policy import tightened
-from toolcrib.catalog.target import Auth
+from toolcrib.catalog.target import Auth, origin_of
 from toolcrib.catalog.tool import Json
 from toolcrib.errors import Invalid
 from toolcrib.formats.documents import read
@@ -31,7 +30,9 @@ from toolcrib.formats.openapi.operations import (
     path_name,
     read_operations,
 )
+from toolcrib.formats.openapi.replies import reply_fields
 from toolcrib.formats.refusal import Refusal
+from toolcrib.formats.shape import Shapes
 from toolcrib.targets.http.encoding import essence, is_json
 
 _NO_SERVER = (
@@ -62,11 +63,12 @@ def convert(
     servers = [base or find_server(document, op.spec, op.item) for op in operations]
     if operations and not any(servers):
         raise Invalid(_NO_SERVER)
-    origins = Counter(_origin(server) for server in servers if server)
+    origins = Counter(origin_of(server) for server in servers if server)
     # Credentials go to one origin only: the one that serves the most operations.
     home = max(origins, key=origins.__getitem__, default="")
 
     arguments = Arguments(document, operations, auth)
+    shapes = Shapes(content)
     for operation, name, server in zip(operations, _names(operations), servers, strict=True):
         # Whether it does only read is decided once its arguments are known.
         may_read = operation.method in ("GET", "HEAD")
@@ -76,9 +78,9 @@ def convert(
         try:
             if not server:
                 raise Invalid(_NO_SERVER)
-            if auth and _origin(server) != home:
+            if auth and origin_of(server) != home:
                 raise Invalid(
-                    f"It is served from {_origin(server)}, and the credentials are for {home}. "
+                    f"It is served from {origin_of(server)}, and the credentials are for {home}. "
                     "Import it as a source of its own, with --base-url."
                 )
             schema, target = arguments.plan(operation)
@@ -99,13 +101,10 @@ def convert(
             "input_schema": schema,
             "target": target,
             "destructive": False,
+            **reply_fields(operation.spec, shapes),
         }
         results.append(tightened(raw, name, from_openapi=True))
     return results
-
-
-def _origin(url: str) -> str:
-    return "://".join(urlsplit(url)[:2]).lower()
 
 
 def _names(operations: list[ApiOperation]) -> list[str]:

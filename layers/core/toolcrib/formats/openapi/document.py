@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urljoin, urlsplit
 
-from toolcrib.catalog.target import PLACEHOLDER, check_url
+from toolcrib.catalog.target import PLACEHOLDER, check_url, same_origin
 from toolcrib.catalog.tool import Json
 from toolcrib.catalog.values import at_pointer, objects_in, whole_text
 from toolcrib.errors import Invalid, TooLarge, ToolcribError
@@ -138,7 +138,7 @@ class Document:
     def _locate(self, address: str, home: str) -> str:
         if self.url:
             url = urljoin(home, address)
-            if urlsplit(url)[:2] == urlsplit(self._root)[:2]:
+            if same_origin(url, self._root):
                 return url
             raise Invalid(f"The reference {address!r} is outside the document's origin.")
         if not self._root:
@@ -201,7 +201,8 @@ def _swagger_url(document: Document, schemes: list[Any]) -> str:
         return host + path
     own = urlsplit(document.url)
     # How the document itself was reached shows what that host speaks.
-    if own.netloc == host and (own.scheme in schemes or not schemes):
+    is_own_host = document.url and same_origin(f"{own.scheme}://{host}", document.url)
+    if is_own_host and (own.scheme in schemes or not schemes):
         return f"{own.scheme}://{host}{path}"
     only_http = "http" in schemes and "https" not in schemes
     return f"http://{host}{path}" if only_http else f"https://{host}{path}"
@@ -248,6 +249,12 @@ def credentials_option(content: Json) -> str | None:
                 case {"type": "http" | "oauth2" | "openIdConnect"}:
                     return "--bearer SECRET_NAME"
     return None
+
+
+def self_description(content: Json) -> str:
+    """Return what a document says of its API, or else its title."""
+    info = mapping(content.get("info"))
+    return "\n\n".join(plain(info.get(key)) for key in ("summary", "description", "title"))
 
 
 def plain(text: Any) -> str:

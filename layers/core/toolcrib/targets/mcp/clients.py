@@ -140,7 +140,7 @@ class Session:
         checked = await self._client.call_tool(name, arguments, meta=meta)
         return results[-1] if results else checked.model_dump(mode="json", by_alias=True)
 
-    async def list_tools(self) -> list[Json]:
+    async def list_tools(self) -> Json:
         assert self._client
         tools: list[Json] = []
         pages: list[Json] = []
@@ -155,7 +155,12 @@ class Session:
             if size_bytes > MAX_LIST_BYTES:
                 raise TooLarge(f"The MCP server's list of tools is over {MAX_LIST_BYTES:,} bytes.")
             if cursor is None:
-                return tools
+                info = self._client.server_info
+                return {
+                    "tools": tools,
+                    "description": (info and info.description) or "",
+                    "instructions": self._client.instructions or "",
+                }
             if cursor in cursors:
                 raise Unavailable("The MCP server's list of tools never ends: a cursor came twice.")
             cursors.add(cursor)
@@ -313,12 +318,12 @@ class McpClients:
                 outcome = ""  # Mostly bad arguments, but some servers say it of their own output.
             return ToolResult.error(f"MCP error: {_cause_of(exc)}.{outcome}")
 
-    def list_tools(self, server: Server, auth: Auth | None) -> list[Json]:
-        """Return the entries of every page of `tools/list`, as the server sent them."""
+    def list_tools(self, server: Server, auth: Auth | None) -> Json:
+        """Return the server's `tools` as it sent them, its `description` and `instructions`."""
         server = with_secrets(server, self._secret)
         deadline = time.monotonic() + START_TIMEOUT_S
 
-        async def listing() -> list[Json]:
+        async def listing() -> Json:
             # In a session of its own, since calls can change what a server lists in theirs.
             session = self._start(server, auth, None)
             try:
