@@ -100,7 +100,8 @@ class Parameter(Encoding):
     # In a path: the value may span segments, so its slashes are not encoded.
     slashes: bool = _optional(False)
     # In a path: values that would reach another operation, and so are refused. "me" is a whole
-    # value, "/keys" is a segment after a slash in the value, and "/*" is any such segment.
+    # value, "/keys" is a segment after a slash in the value, "/keys$" is the last one, and "/*"
+    # is any.
     routes: tuple[str, ...] = _optional(())
 
 
