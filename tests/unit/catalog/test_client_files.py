@@ -253,3 +253,17 @@ def test_yaml_values_reach_a_command_as_written(crib, echo, tmp_path):
 
     env = {"T_A": "0x1F", "T_B": "no"}
     assert started(tmp_path) == {"args": ["007", "1.10", "True"], "env": env}
+
+
+def test_a_local_export_of_a_remote_server_is_restored_on_a_server(
+    crib, file, web, monkeypatch, request
+):
+    crib("import", file({"mcpServers": {"crm": {"url": web.url, "headers": {"X-Name": "one"}}}}))
+    export = file(crib("export"), "export.json")
+    crib("sources", "remove", "crm")
+    request.getfixturevalue("remote")
+    monkeypatch.setenv("TOOLCRIB_SECRET_CRM_X_NAME", "two")
+
+    assert crib("import", export)["refused"] == []
+    assert call("crm__total", a=1, b=2) == "3"
+    assert web.requests[-1]["headers"]["x-name"] == "two"
