@@ -47,11 +47,23 @@ def event(text="hello", user="UASKER", ts="1.000001", **fields):
 class Bot:
     def __init__(self, app):
         self.app, self.http = app, TestClient(create_api(app))
+        # Inboxes are worked by `send`, after the acknowledgement, so that tests need not wait.
+        self.tasks, send = [], app.backend.queue.send
+        app.backend.queue.send = lambda task, delay_s=0: (
+            self.tasks.append(task) if task.kind == "slack" else send(task, delay_s)
+        )
 
-    def send(self, body, path="/slack/events"):
-        return self.http.post(path, content=body, headers=signed(body)).raise_for_status()
+    def work(self):
+        while self.tasks:
+            self.app.work(self.tasks.pop(), time.time() + 60)
 
-    def press(self, post, action, user, chosen=()):
+    def send(self, body, path="/slack/events", work=True):
+        reply = self.http.post(path, content=body, headers=signed(body)).raise_for_status()
+        if work:
+            self.work()
+        return reply
+
+    def press(self, post, action, user, chosen=(), work=True):
         menu = {"selected_options": [{"value": str(number)} for number in chosen]}
         (button,) = [b for b in post["blocks"][-1]["elements"] if b["action_id"] == action]
         payload = {
@@ -62,7 +74,7 @@ class Bot:
             "actions": [button],
             "state": {"values": {"chosen": {"chosen": menu}}},
         }
-        self.send(urlencode({"payload": json.dumps(payload)}), "/slack/actions")
+        self.send(urlencode({"payload": json.dumps(payload)}), "/slack/actions", work)
 
     def runs(self):
         return [record.run for _, record in self.app.journal.summaries.latest(None, None, 50)]
@@ -255,18 +267,51 @@ def test_guests_and_outsiders_are_refused_unless_allowed(make_bot, slack, claude
     assert slack.wait_for_posts(1)[0]["text"] == "Welcome."
 
 
+def test_claude_is_told_of_files_that_it_does_not_get(bot, slack, claude):
+    claude.script(say("I cannot read files."))
+    bot.send(event("sum this up", files=[{"name": "report.pdf"}]))
+    slack.wait_for_posts(1)
+    assert "You cannot read them" in claude.requests[0].user_text
+
+
 def test_a_member_of_several_workspaces_is_a_member(bot, slack, claude):
     claude.script(say("Hi."))
     bot.send(event(user="UGRID"))
     assert slack.wait_for_posts(1)[0]["text"] == "Hi."
 
 
-def test_while_nobody_can_be_looked_up_slack_is_asked_to_send_the_event_again(bot, slack):
-    slack.stop()
-    assert (
-        bot.http.post("/slack/events", content=event(), headers=signed(event())).status_code == 503
-    )
+def test_slack_is_not_called_before_it_is_acknowledged(bot, slack, claude, calls):
+    claude.script(call("refund"), say("Refunded."))
+    bot.send(event(), work=False)
+    bot.send(event(user="UGUEST", ts="1.000002"), work=False)
+    assert slack.calls == []
+    bot.work()
+    (question,) = slack.wait_for_posts(1)
+
+    for user in ("UOTHER", "UASKER"):
+        bot.press(question, "approve", user, work=False)
+    assert (len(slack.sent("chat.postEphemeral")), slack.sent("chat.update")) == (1, [])
+    bot.work()
+    assert (len(slack.sent("chat.postEphemeral")), len(slack.sent("chat.update"))) == (2, 1)
+    slack.wait_for_posts(2)
+
+
+def test_messages_outlast_an_outage_of_slack_and_keep_their_order(make_app, bot, slack, claude):
+    claude.policy = lambda request: say("Hi.")
+    cut_off = Bot(make_app(slack_api_url=slack.url))
+    slack.is_down = True
+    cut_off.send(event("first"))
+    cut_off.send(event("second", ts="1.000002", thread_ts="1.000001"))
     assert bot.runs() == []
+
+    slack.is_down = False
+    bot.app.sweep(60)
+    bot.work()
+
+    slack.wait_for_posts(2)
+    assert "first" in claude.requests[0].user_text and len(bot.runs()) == 2
+    bot.app.sweep(60)
+    assert bot.tasks == []
 
 
 @pytest.mark.parametrize("path", ["/slack/events", "/slack/actions"])
@@ -332,4 +377,4 @@ TestClient(create_api(app)).post("/slack/events", content={event()!r}, headers={
 print(sorted({{"anthropic", "numpy", "onnxruntime", "mcp"}} & set(sys.modules)))
 """
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
-    assert done.stdout.splitlines() == ["run", "[]"], done.stderr
+    assert done.stdout.splitlines() == ["slack", "[]"], done.stderr

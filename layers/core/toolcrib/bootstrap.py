@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from toolcrib.catalog.target import ClientFile
     from toolcrib.catalog.tool import Tool
     from toolcrib.delivery.deliveries import Deliveries
+    from toolcrib.delivery.slack_inbox import SlackInbox
     from toolcrib.runs.budgets import Budgets
     from toolcrib.runs.discovery import Discovery
     from toolcrib.runs.driver import Driver
@@ -158,6 +159,12 @@ class App:
         return Deliveries(self.backend, self.settings, self.clock, self._read_run)
 
     @_part
+    def slack_inbox(self) -> SlackInbox:
+        from toolcrib.delivery.slack_inbox import SlackInbox
+
+        return SlackInbox(self.backend, self.settings, self.runs, self.clock)
+
+    @_part
     def budgets(self) -> Budgets:
         from toolcrib.runs.budgets import Budgets
 
@@ -228,6 +235,8 @@ class App:
                 self.runs.expire_thread(task.id)
             case "delivery":
                 self.deliveries.deliver(task.id)
+            case "slack":
+                self.slack_inbox.work(task.id)
             case "sync":
                 self.imports.sync_on_schedule(task.id)
             case "source":
@@ -329,7 +338,7 @@ class AwsApp(App):
         from toolcrib.backends.aws.words import OpenSearchWords
 
         settings = settings or AwsSettings()
-        if _BUNDLED_MODEL.is_dir():
+        if _BUNDLED_MODEL.is_dir() and "embedding_model" not in settings.model_fields_set:
             settings = settings.model_copy(update={"embedding_model": str(_BUNDLED_MODEL)})
         blobs = S3Blobs(settings.bucket)
         self.store = DynamoStore(settings.table, settings.catalog_table, blobs)

@@ -30,6 +30,7 @@ class Slack:
         self.calls, self.faults = [], []
         # Replies, or None for the usual one, to give to the next posts.
         self.next_posts = []
+        self.is_down = False
         slack = self
 
         class Handler(BaseHTTPRequestHandler):
@@ -64,6 +65,8 @@ class Slack:
         self._server.server_close()
 
     def _answer(self, path, headers, body):
+        if self.is_down:
+            return 503, {"ok": False, "error": "service_unavailable"}
         media_type = headers["content-type"].split(";")[0]
         arguments = json.loads(body) if media_type == "application/json" else dict(parse_qsl(body))
         try:

@@ -1,36 +1,26 @@
-"""Slack's routes. Slack waits 3 s, so they only queue a run or record a decision."""
+"""Slack's routes. Slack waits 3 s, so they never call Slack, and leave that to a worker."""
 
 import json
-import logging
-from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from collections.abc import Collection
 from typing import Annotated, Any
 from urllib.parse import parse_qs
 
 from fastapi import APIRouter, Depends, Request
 
-from toolcrib.access.caller import Caller
 from toolcrib.bootstrap import App
 from toolcrib.catalog.tool import Json
 from toolcrib.delivery import slack_questions as asking
-from toolcrib.delivery.deliveries import SLACK
-from toolcrib.delivery.slack_text import escape, from_slack
+from toolcrib.delivery.slack_inbox import Message, Notice, Place, Update, slack_caller
+from toolcrib.delivery.slack_text import from_slack
 from toolcrib.errors import (
     Conflict,
     Forbidden,
     Invalid,
     NotFound,
-    RateLimited,
-    ToolcribError,
     Unauthenticated,
 )
 from toolcrib.operations import runs
-from toolcrib.runs.models import RunRequest
 
-logger = logging.getLogger(__name__)
-
-_TIMEOUT_S = 2
-_INSTRUCTIONS = "You answer in a Slack thread. Be brief, and use no tables: Slack cannot show them."
 # The other subtypes are edits, deletions, joins and the like.
 _WRITTEN_BY_A_PERSON = (None, "file_share", "thread_broadcast")
 # Slackbot counts as a full member, but it repeats what anyone has put in a reminder.
@@ -73,29 +63,11 @@ def routes(app: App) -> APIRouter:
                 "message": {"ts": str(ts)} as message,
                 "actions": [{"action_id": action, "value": str(value)}],
             } as payload if action in asking.ACTIONS:
-                place = _Place(app, channel, message.get("thread_ts"), user)
+                place = Place(channel=channel, thread_ts=message.get("thread_ts"), user=user)
                 _on_press(app, place, ts, action, value, _chosen(payload))
         return {}
 
     return router
-
-
-class _Place:
-    """Where a person wrote or pressed a button. A notice that fails is logged, and not retried."""
-
-    def __init__(self, app: App, channel: str, thread_ts: str | None, user: str) -> None:
-        from toolcrib.delivery.slack import Workspace
-
-        self.workspace = Workspace(app.backend.own_secrets, app.settings.slack_api_url, _TIMEOUT_S)
-        self.channel, self.thread_ts, self.user = channel, thread_ts, user
-
-    def tell(self, text: str) -> None:
-        with _best_effort():
-            self.workspace.whisper(self.channel, self.thread_ts, self.user, escape(text))
-
-    def replace(self, ts: str, message: Json) -> None:
-        with _best_effort():
-            self.workspace.update(self.channel, ts, message)
 
 
 def _on_event(app: App, envelope: Json, event: Json) -> None:
@@ -107,37 +79,18 @@ def _on_event(app: App, envelope: Json, event: Json) -> None:
     installation = (envelope.get("authorizations") or [envelope])[0]
     if event["user"] in (installation.get("user_id"), _SLACKBOT):
         return
-    channel, thread_ts = event["channel"], event.get("thread_ts") or event["ts"]
-    place = _Place(app, channel, event.get("thread_ts"), event["user"])
+    place = Place(channel=event["channel"], thread_ts=event.get("thread_ts"), user=event["user"])
     text = from_slack(event.get("text") or "", installation.get("user_id"))
-    guests_allowed = app.settings.slack_allow_guests
-    if not (guests_allowed or place.workspace.is_member(place.user, installation["team_id"])):
-        place.tell("I only answer full members of this workspace.")
-        return
-    try:
-        if not text:
-            raise Invalid("Write what you need in the message. I cannot read files.")
-        request = RunRequest(
-            message=text,
-            thread_id=f"{channel}-{thread_ts}",
-            instructions=_INSTRUCTIONS,
-            user=place.user,
-            wait_seconds=0,
-            # Not the event's id: one message can arrive as two events.
-            idempotency_key=f"{channel}-{event['ts']}",
-            reply_to=SLACK,
-            metadata={"channel": channel, "thread_ts": thread_ts},
-        )
-        runs.start_run(app, _caller(app), request)
-    except (Invalid, RateLimited) as exc:
-        place.tell(str(exc))  # Any other failure makes Slack send the event again.
+    if text and event.get("files"):  # Or Claude would answer as if it had been told everything.
+        text += "\n\n[Files came with this message. You cannot read them, so say that.]"
+    app.slack_inbox.add(place, Message(ts=event["ts"], text=text, team_id=installation["team_id"]))
 
 
-def _on_press(app: App, place: _Place, ts: str, action: str, value: str, chosen: set[str]) -> None:
+def _on_press(app: App, place: Place, ts: str, action: str, value: str, chosen: set[str]) -> None:
     run_id, _, key = value.partition("/")
-    approvers = app.settings.slack_approvers
+    caller, approvers = slack_caller(app.settings), app.settings.slack_approvers
     try:
-        run = runs.get_run(app, _caller(app), run_id).model_dump()
+        run = runs.get_run(app, caller, run_id).model_dump()
         question = asking.Questions(app.backend.store).find(run_id, key)
         calls = question.waiting(run)
         if not calls:
@@ -145,15 +98,16 @@ def _on_press(app: App, place: _Place, ts: str, action: str, value: str, chosen:
         if action.endswith("_chosen"):
             calls = {number: call for number, call in calls.items() if str(number) in chosen}
         decision = _decision(run, list(calls.values()), action, place.user, approvers)
-        run = runs.approve(app, _caller(app), run_id, decision).model_dump()
+        run = runs.approve(app, caller, run_id, decision).model_dump()
     except (Conflict, Forbidden, Invalid, NotFound) as exc:
-        place.tell(str(exc))
+        app.slack_inbox.add(place, Notice(text=str(exc)))
         return
     outcome = asking.outcome_text(calls, place.user, action)
     if question.waiting(run):
-        place.replace(ts, asking.approval_request(run, question, approvers, news=outcome))
+        message = asking.approval_request(run, question, approvers, news=outcome)
     else:
-        place.replace(ts, asking.approval_outcome(question, calls, outcome))
+        message = asking.approval_outcome(question, calls, outcome)
+    app.slack_inbox.add(place, Update(ts=ts, message=message))
 
 
 def _decision(
@@ -184,20 +138,8 @@ def _chosen(payload: Json) -> set[str]:
     return set()
 
 
-def _caller(app: App) -> Caller:
-    return Caller(name=SLACK, role="agent", tools=app.settings.slack_tools)
-
-
 def _parse(text: str) -> Any:
     try:
         return json.loads(text)
     except ValueError:
         raise Invalid("The payload is not JSON.") from None
-
-
-@contextmanager
-def _best_effort() -> Iterator[None]:
-    try:
-        yield
-    except ToolcribError as exc:
-        logger.warning("Slack did not take a notice", extra={"cause": str(exc)})
