@@ -7,11 +7,15 @@ import json
 import re
 
 import anthropic
+import pytest
 
 from tests.servers import eventually
 from tests.upgrade import recording
 from tests.upgrade.outside import LESSON, LONG_TEXT, SHOP_TOKEN, tool, use
 from tests.upgrade.upgraded import FACTS
+from toolcrib.errors import NotFound
+from toolcrib.operations.runs import get_run
+from toolcrib.operations.threads import list_threads
 
 LISTINGS = dict(recording.read_rows("listings.jsonl"))
 # Longer than a lease, and than the wait before any recorded retry.
@@ -63,6 +67,20 @@ class TestStored:
         assert seen == ["billing__pay", "billing__show", "billing__void"]
         upgraded.app.clock.skip(3600)
         assert [status(key) for key in ("rotated", "overlapping")] == [200, 401]
+
+    def test_a_later_key_of_the_same_name_gets_nothing(self, upgraded):
+        before = upgraded.api("GET", "threads", key="bot")["threads"]
+        upgraded.api("DELETE", "keys/bot")
+        key = upgraded.api("POST", "keys", {"name": "bot", "role": "agent"})["key"]
+        later = upgraded.app.keys.authenticate(key)
+
+        assert list_threads(upgraded.app, later).threads == []
+        for run_id in FACTS["runs"].values():
+            with pytest.raises(NotFound):
+                get_run(upgraded.app, later, run_id)
+        for owner in ("bot", "bot~"):
+            kept = upgraded.api("GET", f"threads?owner={owner}")["threads"]
+            assert before and kept == [thread | {"owner": "bot~"} for thread in before]
 
     def test_search_keeps_what_it_learned(self, upgraded):
         def score(key):

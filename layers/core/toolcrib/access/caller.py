@@ -5,7 +5,7 @@ from fnmatch import translate
 from functools import lru_cache
 from typing import Literal, get_args
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 
 from toolcrib.errors import Forbidden
 
@@ -18,10 +18,13 @@ class Caller(BaseModel):
 
     # The names of callers without a key start with "@", which a key's name cannot.
     name: str
+    # Whatever belongs to a caller is stored under its id, which outlasts a rotation and is never
+    # given out again. The name is only for show. It is the id of keyless callers and 0.1.0's keys.
+    id: str = Field(default_factory=lambda fields: fields["name"])
     role: Role
     # Globs in which only `*` and `?` are special.
     tools: tuple[str, ...] = ("*",)
-    # Stays the same when a key is rotated, and ends when it is revoked.
+    # What tells a key from a revoked one of its name, even if 0.1.0 made both.
     grant: str | None = None
 
     def may_use(self, tool_name: str) -> bool:

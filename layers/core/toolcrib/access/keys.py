@@ -10,12 +10,14 @@ from pydantic import BaseModel
 from toolcrib.access.caller import Caller
 from toolcrib.errors import Conflict, NotFound, Unauthenticated
 from toolcrib.ports import ABSENT, Store
-from toolcrib.tables import CopiedTable, Row
+from toolcrib.tables import CopiedTable, Row, Table
 
 NAME_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,63}$"
 
 _MAX_NAME_CHARS = 64
 _PREFIX = "tcrib_"
+# In a caller's id, this stands between its name and its grant. No name has it.
+ID_MARK = "~"
 
 
 class Holder(BaseModel):
@@ -29,6 +31,8 @@ class Holder(BaseModel):
 class Keys:
     def __init__(self, store: Store, clock: Callable[[], float]) -> None:
         self._holders = CopiedTable(store, "keys", Holder)
+        # For each name, the ids of its revoked keys, the latest first.
+        self._revoked = Table(store, "keys/revoked", list[str])
         self._clock = clock
 
     def authenticate(self, key: str) -> Caller:
@@ -47,11 +51,19 @@ class Keys:
         holder = self._holder(caller.name)
         return holder is None or holder.caller.grant != caller.grant
 
+    def ids_of(self, name: str) -> list[str]:
+        """Return the id of each caller that may have had this name, the latest first."""
+        holder = self._holders.get(name)
+        current = [holder.caller.id] if holder else []
+        # 0.1.0 kept no record of the keys that it revoked, so the name itself is always one.
+        return list(dict.fromkeys([*current, *(self._revoked.get(name) or []), name]))
+
     def page(self, after: str, limit: int) -> list[Holder]:
         return self._holders.page(after, limit)
 
     def create(self, caller: Caller) -> tuple[Holder, str]:
-        granted = caller.model_copy(update={"grant": secrets.token_hex(8)})
+        grant = secrets.token_hex(8)
+        granted = caller.model_copy(update={"id": caller.name + ID_MARK + grant, "grant": grant})
         try:
             return self._issue(Holder(caller=granted, hashes={}, created_at=self._clock()), ABSENT)
         except Conflict:
@@ -68,6 +80,7 @@ class Keys:
 
     def revoke(self, name: str) -> Holder:
         holder = self._row(name).value
+        self._revoked.update(name, lambda ids: [holder.caller.id, *(ids or [])])
         self._holders.remove(name)
         return holder
 

@@ -151,7 +151,7 @@ def _syncable(c: Connection) -> list[str]:
     names = []
     for source in c.read_all(list_sources).sources:
         if source.server and source.server.type == "stdio" and not isinstance(c, Local):
-            note(f"{source.name} is a command, so it is synced only with TOOLCRIB_URL unset.")
+            note(f"{source.name} is a command, so sync it with no key and TOOLCRIB_URL unset.")
         elif source.location or source.server:
             names.append(source.name)
     return names

@@ -57,7 +57,7 @@ def call_tool(
         match gate.decide(tool, body.input):
             case gate.Allow(arguments=arguments):
                 app.budgets.count_start(caller)
-                context = CallContext(secrets.token_hex(16), body.user, caller.name)
+                context = CallContext(secrets.token_hex(16), body.user, caller.id)
                 if reply := _read(app, tool, arguments, context):
                     return reply
                 wait_s = 0  # The request's time is used up, so a worker makes the call again.

@@ -1,25 +1,33 @@
 """Listing, reading and deleting threads. An admin reaches another caller's with `owner`."""
 
+import heapq
 import re
+from itertools import repeat
 
 from pydantic import BaseModel
 
 from toolcrib.access.caller import Caller
+from toolcrib.access.keys import ID_MARK
 from toolcrib.bootstrap import App
-from toolcrib.errors import Invalid, NotFound
+from toolcrib.errors import Conflict, Invalid, NotFound
 from toolcrib.operations import operation, page, position
 from toolcrib.runs.conversation import text_of
 from toolcrib.runs.entries import Accepted
 from toolcrib.runs.thread import Thread
-from toolcrib.runs.thread_names import ThreadName, opening
+from toolcrib.runs.thread_names import ThreadName, order_key
 
 _THREADS_A_PAGE = 200
+_SEARCHED_A_PAGE = 1000
 
 
 class ThreadInfo(BaseModel):
     thread_id: str
     created_at: float
     first_message: str
+    # The user who began it.
+    user: str | None
+    # Names its caller alone, where a name may stand for several keys.
+    owner: str
 
 
 class ThreadList(BaseModel):
@@ -53,14 +61,26 @@ def list_threads(
     owner: str | None = None,
     cursor: str | None = None,
     limit: int = _THREADS_A_PAGE,
+    user: str | None = None,
 ) -> ThreadList:
-    """List a caller's threads, newest first, each with the start of its first message."""
+    """List a caller's threads, newest first, or only those that `user` began."""
     if not 1 <= limit <= _THREADS_A_PAGE:
         raise Invalid(f"limit must be from 1 to {_THREADS_A_PAGE}.")
     if not re.fullmatch(r"[0-9a-f-]{0,100}", cursor or ""):
         raise Invalid("That cursor is not one that this list gave.")
-    names, next_cursor = app.journal.names(_owner(caller, owner)).latest(cursor or None, limit)
-    return ThreadList(threads=[_info(app, name) for name in names], next_cursor=next_cursor)
+    lists = [
+        zip(app.journal.names(id).latest(cursor or None, limit + 1), repeat(shown))
+        for id, shown in _owners(app, caller, owner).items()
+    ]
+    newest_first = heapq.merge(*lists, key=lambda pair: order_key(pair[0]), reverse=True)
+    threads: list[ThreadInfo] = []
+    for searched, (name, shown) in enumerate(newest_first):
+        if len(threads) == limit or searched == _SEARCHED_A_PAGE:
+            return ThreadList(threads=threads, next_cursor=cursor)
+        thread, cursor = _info(app, shown, name), order_key(name)
+        if user in (None, thread.user):
+            threads.append(thread)
+    return ThreadList(threads=threads, next_cursor=None)
 
 
 @operation("GET", "/v1/threads/{thread_id}", "agent")
@@ -90,9 +110,10 @@ def delete_thread(
     return DeletedThread(thread_id=thread_id)
 
 
-def _info(app: App, name: ThreadName) -> ThreadInfo:
-    text = name.first_message or opening(entry for _, entry in app.journal.messages(name.id, 0, 1))
-    return ThreadInfo(thread_id=name.thread_id, created_at=name.created_at, first_message=text)
+def _info(app: App, owner: str, name: ThreadName) -> ThreadInfo:
+    if name.first_message is None:
+        name = name.with_opening(entry for _, entry in app.journal.messages(name.id, 0, 1))
+    return ThreadInfo(**name.model_dump(), owner=owner)
 
 
 def _message(entry: Accepted) -> Message:
@@ -100,14 +121,27 @@ def _message(entry: Accepted) -> Message:
     return Message(run_id=entry.run, message=text, user=entry.request.user, at=entry.at)
 
 
-def _owner(caller: Caller, owner: str | None) -> str:
-    if owner and owner != caller.name and caller.role != "admin":
-        raise NotFound(f"There are no threads of {owner!r}.")
-    return owner or caller.name
+def _owners(app: App, caller: Caller, owner: str | None) -> dict[str, str]:
+    """Return the ids of the callers that `owner` stands for, each with the way to name it alone."""
+    if owner is None or caller.role != "admin":
+        if owner not in (None, caller.name, caller.id):
+            raise NotFound(f"There are no threads of {owner!r}.")
+        return {caller.id: caller.id}
+    if ID_MARK in owner:
+        return {owner.removesuffix(ID_MARK): owner}
+    ids = app.keys.ids_of(owner)
+    # An id from 0.1.0 is a bare name, so it needs the mark once later keys have had that name.
+    return {id: id + ID_MARK if id == owner and len(ids) > 1 else id for id in ids}
 
 
 def _find(app: App, caller: Caller, thread_id: str, owner: str | None) -> Thread:
-    if thread := app.journal.find(_owner(caller, owner), thread_id):
-        return thread
+    owners = _owners(app, caller, owner)
+    found = {
+        shown: each for id, shown in owners.items() if (each := app.journal.find(id, thread_id))
+    }
+    if len(found) > 1:
+        raise Conflict(f"Several keys have that thread. Give one as `owner`: {', '.join(found)}")
+    if found:
+        return found.popitem()[1]
     advice = " Each caller has its own: name another as `owner`." if caller.role == "admin" else ""
     raise NotFound(f"There is no thread {thread_id!r}.{'' if owner else advice}")

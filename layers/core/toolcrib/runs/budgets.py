@@ -33,7 +33,7 @@ class Budgets:
     def count_start(self, caller: Caller) -> None:
         """Count a start in any shard that has room for it, or raise RateLimited."""
         limit = self._settings.caller_starts_per_minute
-        partitions = shards(f"budgets/{caller.name}")
+        partitions = shards(f"budgets/{caller.id}")
         for number in random.sample(range(len(partitions)), len(partitions)):
             # These shares differ by one at most, and add up to exactly the limit.
             share = (limit + number) // len(partitions)
@@ -49,11 +49,11 @@ class Budgets:
         """Raise RateLimited if today's tokens are used up. Far from the limit, this is one read."""
         limit, today = self._settings.caller_tokens_per_day, self._window(_DAY_S)
         # A new process adds the shards up once regardless, since the limit may have been lowered.
-        if self._checked.get(caller.name) == today and not self._is_near_limit(caller):
+        if self._checked.get(caller.id) == today and not self._is_near_limit(caller):
             return
         counts = [self._add(partition, _DAY_S, 0) for partition in _token_shards(caller)]
         self._note_count(caller, max(counts))
-        self._checked[caller.name] = today
+        self._checked[caller.id] = today
         if sum(counts) >= limit:
             raise RateLimited(
                 f"{caller.name} has used today's {limit:,} tokens "
@@ -70,11 +70,11 @@ class Budgets:
         """If a shard has used up its share of the tokens, have every check add the shards up."""
         share = self._settings.caller_tokens_per_day / len(_token_shards(caller))
         if count >= share and not self._is_near_limit(caller):
-            key = f"{caller.name}/{self._window(_DAY_S)}"
+            key = f"{caller.id}/{self._window(_DAY_S)}"
             self._near_limit.save(key, True, expires_at=self._clock() + 2 * _DAY_S)
 
     def _is_near_limit(self, caller: Caller) -> bool:
-        return bool(self._near_limit.copy(f"{caller.name}/{self._window(_DAY_S)}"))
+        return bool(self._near_limit.copy(f"{caller.id}/{self._window(_DAY_S)}"))
 
     def _add(self, partition: str, window_s: int, amount: int) -> int:
         window = self._window(window_s)
@@ -89,5 +89,5 @@ class Budgets:
 
 def _token_shards(caller: Caller) -> list[str]:
     """The first is where 0.1.0 counted, so what was spent before an upgrade still counts."""
-    name = f"budgets/{caller.name}"
+    name = f"budgets/{caller.id}"
     return [name, *shards(name)]

@@ -42,7 +42,7 @@ class Runs:
     def start(self, caller: Caller, request: RunRequest, call: Json | None = None) -> Run:
         """Accept a message, or a direct call. From here on the run's alarm sees it to its end."""
         key = request.idempotency_key
-        seed = f"{caller.name}/{key}".encode() if key else secrets.token_bytes(16)
+        seed = f"{caller.id}/{key}".encode() if key else secrets.token_bytes(16)
         prefix = "job" if caller.name == QUEUE_CALLER else "run"
         run_id = f"{prefix}_{hashlib.sha256(seed).hexdigest()[:32]}"
         stored = e.Request.model_validate(request)
@@ -64,8 +64,8 @@ class Runs:
 
         thread_id = request.thread_id or f"thread_{secrets.token_hex(12)}"
         while True:
-            found = self._journal.find(caller.name, thread_id) if request.thread_id else None
-            thread = found or self._journal.new(caller.name, thread_id)
+            found = self._journal.find(caller.id, thread_id) if request.thread_id else None
+            thread = found or self._journal.new(caller.id, thread_id)
             if len(thread.queue) >= MAX_QUEUED_RUNS:
                 raise RateLimited(f"This thread has {MAX_QUEUED_RUNS} runs that have not ended.", 5)
             _decline_superseded(thread, accepted)
@@ -79,7 +79,7 @@ class Runs:
 
     def summary(self, caller: Caller, run_id: str) -> RunSummary:
         summary = self._journal.summaries.get(run_id)
-        if summary is None or (summary.run.caller != caller.name and caller.role != "admin"):
+        if summary is None or (summary.owner != caller.id and caller.role != "admin"):
             raise NotFound(f"There is no run {run_id!r}.")
         return summary
 

@@ -5,7 +5,7 @@ from types import NoneType
 from typing import Literal
 from weakref import WeakValueDictionary
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from toolcrib.ports import ABSENT, Store, Write
 from toolcrib.runs import entries as e
@@ -19,6 +19,8 @@ _LONGEST_CALL_S = 900
 
 class RunSummary(BaseModel):
     run: Run
+    # The id of the run's caller. 0.1.0 did not store it, and its callers' ids are their names.
+    owner: str = Field(default_factory=lambda fields: fields["run"].caller)
     thread: str
     first_page: int
     last_page: int
@@ -60,6 +62,7 @@ class Summaries:
         """Return the writes that bring the run's summary up to the thread's unsaved entries."""
         summary = RunSummary(
             run=view,
+            owner=run.caller.id,
             thread=thread.id,
             first_page=run.first_page,
             last_page=thread.head.length,

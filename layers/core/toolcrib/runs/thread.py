@@ -21,6 +21,7 @@ _LONGEST_STEP_S = 600
 class Head(BaseModel):
     """Every write to a thread replaces its head on condition, so writes have one order."""
 
+    # The id of its caller.
     owner: str
     thread_id: str
     # The pages from `start` up to `length` hold all that the next step needs.
@@ -238,7 +239,7 @@ class Thread:
             usage=run.usage,
             error=run.ended.error if run.ended else None,
             result=run.result,
-            caller=self.head.owner,
+            caller=run.caller.name,
             user=run.request.user,
             metadata=run.request.metadata,
             created_at=run.accepted.at,

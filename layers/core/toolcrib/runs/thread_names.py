@@ -2,7 +2,7 @@
 
 import hashlib
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from types import NoneType
 
 from pydantic import BaseModel
@@ -25,17 +25,20 @@ class ThreadName(BaseModel):
     thread_id: str
     id: str
     created_at: float
-    # 0.1.0 did not store this.
+    # 0.1.0 did not store these.
     first_message: str | None = None
+    user: str | None = None
 
     @classmethod
     def of(cls, new: Thread) -> "ThreadName":
-        return cls(
-            thread_id=new.head.thread_id,
-            id=new.id,
-            created_at=new.clock(),
-            first_message=opening(new.unsaved),
-        )
+        name = cls(thread_id=new.head.thread_id, id=new.id, created_at=new.clock())
+        return name.with_opening(new.unsaved)
+
+    def with_opening(self, entries: Iterable[Entry]) -> "ThreadName":
+        """Add the start of the first message among these entries, and the user who sent it."""
+        first = next((entry.request for entry in entries if isinstance(entry, Accepted)), None)
+        text = text_of(first.message)[:_OPENING_CHARS] if first else ""
+        return self.model_copy(update={"first_message": text, "user": first and first.user})
 
 
 class _CaughtUp(BaseModel):
@@ -60,25 +63,24 @@ class ThreadNames:
     def additions(self, name: ThreadName) -> list[Write]:
         return [
             self._names.put(_name_key(name.thread_id), name, ABSENT),
-            self._order.put(_order_key(name), None),
+            self._order.put(order_key(name), None),
         ]
 
     def erasures(self, thread_id: str) -> list[Write]:
         writes: list[Write] = [self._names.delete(_name_key(thread_id))]
         if name := self.get(thread_id):
-            writes.append(self._order.delete(_order_key(name)))
+            writes.append(self._order.delete(order_key(name)))
         return writes
 
-    def latest(self, before: str | None, limit: int) -> tuple[list[ThreadName], str | None]:
-        """Return a page of names, newest first, and the cursor of the next page."""
+    def latest(self, before: str | None, batch: int) -> Iterator[ThreadName]:
+        """Yield the names before an order key, newest first, and read `batch` at a time."""
         self._catch_up()
-        keys = self._order.last_keys(before, limit + 1)
-        shown = keys[:limit]
-        rows = self._names.rows({key.partition("-")[2] for key in shown})
-        # A thread that was deleted during the catching up may have left its key behind.
-        names = {_order_key(row.value): row.value for row in rows.values()}
-        next_cursor = shown[-1] if len(keys) > limit else None
-        return [names[key] for key in shown if key in names], next_cursor
+        while keys := self._order.last_keys(before, batch):
+            rows = self._names.rows({key.partition("-")[2] for key in keys})
+            # A thread that was deleted during the catching up may have left its key behind.
+            names = {order_key(row.value): row.value for row in rows.values()}
+            yield from (names[key] for key in keys if key in names)
+            before = keys[-1]
 
     def _catch_up(self) -> None:
         """0.1.0 kept no order, so a caller's first listing makes it. Later ones read one row."""
@@ -89,19 +91,13 @@ class ThreadNames:
                 raise Unavailable("The older threads are still being put in order. Ask again.")
             rows = list(self._names.scan(state.after, limit=MAX_WRITES - 1))
             state = _CaughtUp(after=rows[-1].key) if rows else _CaughtUp(done=True)
-            keys = [self._order.put(_order_key(row.value), None) for row in rows]
+            keys = [self._order.put(order_key(row.value), None) for row in rows]
             self._store.write([*keys, self._caught_up.put(self._owner, state)])
-
-
-def opening(entries: Iterable[Entry]) -> str:
-    """Return the start of the first message among these entries."""
-    messages = (entry.request.message for entry in entries if isinstance(entry, Accepted))
-    return text_of(next(messages, ""))[:_OPENING_CHARS]
 
 
 def _name_key(thread_id: str) -> str:
     return hashlib.sha256(thread_id.encode()).hexdigest()
 
 
-def _order_key(name: ThreadName) -> str:
+def order_key(name: ThreadName) -> str:
     return f"{int(name.created_at * 1e6):017d}-{_name_key(name.thread_id)}"

@@ -80,7 +80,7 @@ def check_commands(caller: Caller) -> None:
         raise Forbidden(
             "Commands, and servers that read a client's file, can be registered and synced only "
             "with the local CLI, never over HTTP. "
-            "Run it on the server's machine, with TOOLCRIB_URL unset."
+            "Run it on the server's machine, with no key and TOOLCRIB_URL unset."
         )
 
 

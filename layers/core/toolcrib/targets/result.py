@@ -31,7 +31,7 @@ class CallContext:
     idempotency_key: str
     # The person behind the message, as the caller named them.
     user: str | None = None
-    # The caller's name. It keeps MCP sessions apart, and is not sent.
+    # The caller's id. It keeps MCP sessions apart, and is not sent.
     caller: str = ""
 
     def fields(self) -> dict[str, str]:
