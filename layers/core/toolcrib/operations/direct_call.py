@@ -105,7 +105,7 @@ def reply_of(run: Run) -> CallReply:
 def _read(app: App, tool: Tool, arguments: Json, context: CallContext) -> CallReply | None:
     """Make the call, or return None if it needs more time than the request has."""
     # Only a deployed request has a time limit, which is the gateway's.
-    left_s = max(round(left_of(MAX_WAIT_S)), 1)
+    left_s = max(left_of(MAX_WAIT_S), 0.1)
     is_cut = app.is_behind_gateway and tool.timeout_seconds > left_s
     if is_cut:
         tool = tool.model_copy(update={"timeout_seconds": left_s})
