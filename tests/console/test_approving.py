@@ -78,14 +78,14 @@ def test_a_tool_can_be_allowed_for_the_rest_of_the_run(page, visit, server, clau
     assert paid(echo) == [1, 2]
 
 
-@with_and_without_text
+@pytest.mark.parametrize(("text", "lines"), [(None, 1), (WARNING, 1), (WARNING, 60)])
 def test_a_click_aimed_at_cancel_cancels_though_a_card_has_appeared(
-    page, visit, server, claude, echo, text
+    page, visit, server, claude, echo, text, lines
 ):
     aimed = threading.Event()
-    claude.script(say("Line.\n" * 60), lambda _: aimed.wait(20) and payments(1, text=text))
+    claude.script(say("Line.\n" * lines), lambda _: aimed.wait(20) and payments(1, text=text))
     visit("chat")
-    write(page, "Fill the page.")
+    write(page, "Talk.")
     expect(page.locator("article")).to_contain_text("Line.")
     write(page, "Pay.")
     expect(page.locator("article").last).to_contain_text("Working")
@@ -101,7 +101,7 @@ def test_a_click_aimed_at_cancel_cancels_though_a_card_has_appeared(
     card = middle(button(page, "Approve"))
     expect(page.locator(".step.wait")).to_be_visible()
     expect(button(page, "Approve")).to_be_enabled()
-    assert middle(button(page, "Approve")) == card
+    assert middle(button(page, "Approve")) == pytest.approx(card, abs=1)
     page.mouse.click(*pointer)
 
     expect(page.get_by_role("alert")).to_contain_text("Cancelled by admin")

@@ -173,7 +173,10 @@ def list_threads(owner: Owner = None, as_json: AsJson = False) -> None:
     from toolcrib.operations.threads import list_threads
 
     reply = read_all(list_threads, owner=owner)
-    rows = [(_time(each.created_at), each.thread_id, each.first_message) for each in reply.threads]
+    rows = [
+        (_time(thread.created_at), visible_line(thread.thread_id), thread.first_message)
+        for thread in reply.threads
+    ]
     print_listing(reply, ["BEGAN", "THREAD", "FIRST MESSAGE"], rows, as_json)
 
 

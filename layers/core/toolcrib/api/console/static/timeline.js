@@ -4,7 +4,7 @@ import { badge, count, duration, fill, h, json, jsonText, number, tokensIn, tool
 
 const LABELS = {
   model: "Claude", search: "Search", prefetch: "Prefetch", call: "Call", wait: "Wait",
-  retry: "Retry", segment: "Summary", allowed: "Allowed",
+  retry: "Retry", segment: "Summary", allowed: "Allowed", script: "Script",
 };
 // A wait for a person is drawn no longer than this, or it would flatten every other bar.
 const WAIT_DRAWN_S = 1;
@@ -45,15 +45,19 @@ export function stepsOf(events, complete) {
       case "text":
         model?.said.push(event.text);
         break;
-      case "search": case "prefetch": case "call":
-        model?.chose.push(event.type);
-        calls.set(event.call_id, begin(event.type, { tool: event.tool, input: event.input }));
+      case "search": case "prefetch": case "call": {
+        const { call_id: id, script_id: script, tool, input } = event;
+        const kind = event.type === "call" && tool === "run_script" ? "script" : event.type;
+        if (!script) model?.chose.push(kind);
+        calls.set(id, begin(kind, { id, script, tool, input }));
+        if (script) calls.get(script).calls = (calls.get(script).calls ?? 0) + 1;
         break;
+      }
       case "waiting": {
         call.held = event.text === "approval";
         call.made = !call.held;
         const title = `For ${call.held ? "approval" : "the result"} of ${call.tool}`;
-        waits.set(event.call_id, begin("wait", { title }));
+        waits.set(event.call_id, begin("wait", { title, script: call.script }));
         // The call comes after its wait.
         steps.push(...steps.splice(steps.indexOf(call), 1));
         break;
@@ -91,20 +95,26 @@ export function stepsOf(events, complete) {
 }
 
 // Bring `list` up to date. Rows are kept, so that an open one stays open and keeps the focus.
-export function drawSteps(list, { steps, length }, keep = () => true) {
-  steps.filter(keep).forEach((step, place) => {
-    const row = list.children[place] ?? list.appendChild(h("details", h("summary"), h(".stack")));
+// The steps of a script lie within its row, and are drawn only while that is open.
+export function drawSteps(list, timeline, keep = () => true, script = null) {
+  const { steps, length } = timeline;
+  steps.filter((step) => (step.script ?? null) === script && keep(step)).forEach((step, place) => {
+    const row = list.children[place]
+      ?? list.appendChild(h("details", h("summary"), h(".stack"), h(".card.scroll.nested")));
+    const [head, body, nested] = row.children;
     const state = JSON.stringify(step);
     if (row.state !== state) {
       row.state = state;
       row.className = `step ${step.kind}`;
-      fill(row.firstChild, summary(step));
-      fill(row.lastChild, details(step));
+      fill(head, summary(step));
+      fill(body, details(step));
     }
     const share = (x) => `${(100 * x) / (length || 1)}%`;
     const { style } = row.querySelector(".bar");
     style.left = share(step.from.x);
     style.width = share((step.to?.x ?? length) - step.from.x);
+    row.ontoggle = () => row.open && step.kind === "script" && drawSteps(nested, timeline, keep, step.id);
+    row.ontoggle();
   });
 }
 
@@ -115,6 +125,7 @@ function summary(step) {
     h("span.kind", LABELS[kind]),
     h("span.what", h("span.clip", title(step)),
       step.found && badge(count(step.found.length, "tool"), step.found.length ? "plain" : "warn"),
+      step.calls && badge(count(step.calls, "call")),
       kind === "call" ? outcome(step) : step.failed && badge("error", "bad")),
     h("span.tokens", usage && `${number(tokensIn(usage))} in · ${number(usage.output_tokens)} out`),
     h("span.track", h(`span.bar.${to ? "done" : step.held ? "held" : "live"}`)),
@@ -134,15 +145,18 @@ function outcome({ made, held, to, failed, outlasts, result }) {
 function title({ kind, title, tool, input, said, chose, to }) {
   if (title) return title;
   if (kind === "call") return [h("span.mono", tool), " ", h("span.mono.muted", jsonText(input))];
+  if (kind === "script") return h("span.mono.muted", String(input.code));
   if (kind !== "model") return `“${input.query ?? input.pattern ?? ""}”`;
   if (said.length && chose.length) return said.join("\n\n");
   const calls = chose.filter((each) => each === "call").length;
-  const did = [calls < chose.length && "a search", calls && count(calls, "call")].filter(Boolean);
+  const did = [
+    chose.includes("search") && "a search", chose.includes("script") && "a script", calls && count(calls, "call"),
+  ].filter(Boolean);
   if (did.length) return h("span.muted", `Asks for ${did.join(" and ")}`);
   return h("span.muted", said.length ? "Answers" : to ? "No reply" : "Working");
 }
 
-function details({ title, input, found, result, said, usage }) {
+function details({ kind, title, input, found, result, said, usage }) {
   const part = (name, content) => content && h("", h("h3", name), content);
   return [
     title && h("p.prose", title),
@@ -150,7 +164,9 @@ function details({ title, input, found, result, said, usage }) {
     part("Tokens", usage && h("p", `${number(usage.input_tokens)} uncached, `,
       `${number(usage.cache_read_input_tokens)} read from the cache, `,
       `${number(usage.cache_creation_input_tokens)} written to it, ${number(usage.output_tokens)} out`)),
-    part("Input", input && json(input)),
+    kind === "script"
+      ? part("Code", h("pre.scroll", { tabIndex: 0 }, String(input.code)))
+      : part("Input", input && json(input)),
     part("Found", found?.length > 0 && h(".row", found.map(toolLink))),
     part("Result", result && h("pre.scroll", { tabIndex: 0 }, result)),
   ];
