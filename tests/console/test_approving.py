@@ -54,7 +54,8 @@ def test_any_of_many_calls_are_decided_together_on_a_card_that_stays(
 
 
 def test_a_thousand_calls_fit_one_card_and_take_one_request(page, visit, server, claude):
-    claude.script(payments(*range(1000)), say("Done."))
+    code = 'import asyncio\nawait asyncio.gather(*[call("pay", {"n": n}) for n in range(1000)])'
+    claude.script(call("run_script", {"code": code}), say("Done."))
     posts = []
     page.on("request", lambda request: request.method == "POST" and posts.append(request))
     visit(f"runs/{ask(server)['id']}")
