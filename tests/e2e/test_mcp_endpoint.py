@@ -73,7 +73,7 @@ def calling(name, **arguments):
 def test_a_client_lists_searches_and_calls(server, upstream, key, mode):
     calls = searching("add two numbers"), calling("crm__total", a=40, b=2)
     tools, found, result = talk(server, key(), *calls, mode=mode)
-    assert [tool.name for tool in tools] == ["search_tools", "call_tool"]
+    assert [tool.name for tool in tools] == ["search_tools", "call_tool", "run_script"]
     assert "crm" in tools[0].description
     best = json.loads(found.content[0].text)["tools"][0]
     assert (best["name"], list(best["input_schema"]["properties"])) == ("crm__total", ["a", "b"])
@@ -191,7 +191,7 @@ def test_a_warm_lambda_answers_every_time(server, key):
     }
     handler = Mangum(create_api(server.app), lifespan="off")
     for _ in range(3):
-        assert len(json.loads(handler(event, None)["body"])["result"]["tools"]) == 2
+        assert len(json.loads(handler(event, None)["body"])["result"]["tools"]) == 3
 
 
 def test_the_manuals_example_runs(upstream, tmp_path):

@@ -25,6 +25,7 @@ SEARCH = {
 }
 AGENT = SEARCH | {
     "POST /v1/tools/{name}/call",
+    "POST /v1/scripts",
     "POST /v1/runs",
     "GET /v1/runs/{id}",
     "GET /v1/runs/{id}/events",

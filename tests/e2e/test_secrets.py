@@ -2,6 +2,7 @@
 
 import base64
 import logging
+from collections import defaultdict
 from urllib.parse import quote
 
 import pytest
@@ -64,7 +65,7 @@ def test_no_secret_reaches_a_reply_a_log_the_disk_or_claude(
     ids = {"id": run["id"], "thread_id": "t", "name": "short"}
     for path, methods in http.get("/openapi.json").json()["paths"].items():
         if "get" in methods:
-            http.get(path.format(**ids))
+            http.get(path.format_map(defaultdict(lambda: "none", ids)))
 
     files = [path for path in home.rglob("*") if path.is_file()]
     assert any("results" in path.parts for path in files)

@@ -1,5 +1,6 @@
 """The tools, Claude's whims and the people. Each call has a number `n`, by which it is traced."""
 
+import json
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache
@@ -11,6 +12,7 @@ from toolcrib.catalog.admit import admit
 from toolcrib.errors import Conflict, NotFound, Unavailable
 from toolcrib.operations import runs, threads
 from toolcrib.runs.models import RunRequest
+from toolcrib.scripts.script import Finished, Paused, ScriptCall
 from toolcrib.search.search import Found
 from toolcrib.targets.result import ToolResult
 
@@ -77,6 +79,8 @@ def reply(world, request):
     if random.random() < (0.6 if request.results else 0.1):
         return say("Well.", stop_reason=random.choices(["end_turn", "pause_turn"], [9, 1])[0])
     names = random.choices([*POLICIES, "pay", "send"], k=random.choice([1, 1, 2, 3]))
+    if random.random() < 0.3:
+        return call("run_script", {"code": script(world)})
     return calls(
         *(
             (name, {"n": world.number()})
@@ -85,6 +89,32 @@ def reply(world, request):
             for name in names
         )
     )
+
+
+def script(world):
+    """A script as `Sandbox` reads it: rounds of calls that are gathered, each with its number."""
+    random = world.random
+    sizes = random.choices([1, 1, 2, 4], k=random.choice([1, 2, 3]))
+    names = [*POLICIES, "pay", "send"]
+    return json.dumps([[(random.choice(names), world.number()) for _ in range(n)] for n in sizes])
+
+
+class Sandbox:
+    """Replays a script each time. The script sends a call again whose outcome is unknown."""
+
+    def __init__(self, world):
+        self._world = world
+
+    def advance(self, script, rounds):
+        self._world.scheduler.point("before a script's step")
+        plan = [[ScriptCall(tool=t, input={"n": n}) for t, n in c] for c in json.loads(script.code)]
+        for answered in rounds:
+            assert [made for made, _ in answered] == plan.pop(0)
+            for made, answer in answered:
+                assert answer.is_error or answer.text.startswith(f"done {made.input['n']} ")
+            again = [c for c, a in answered if "unknown" in a.text and c.tool not in REPEATABLE]
+            plan = [again, *plan] if again else plan
+        return Paused(calls=plan[0]) if plan else Finished(output="Finished.")
 
 
 class Person:

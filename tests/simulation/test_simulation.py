@@ -3,6 +3,7 @@ import pytest
 from tests.simulation.invariants import violations
 from tests.simulation.world import World
 from toolcrib.runs import tool_step
+from toolcrib.runs.conversation import Call
 
 
 def finds(what, **options):
@@ -36,6 +37,12 @@ def test_a_seed_gives_the_same_schedule_every_time():
 
 def test_a_driver_without_the_conditional_write_is_caught():
     assert finds("ran twice", conditional=False)
+
+
+def test_a_script_that_may_send_a_doubtful_write_again_is_caught(monkeypatch):
+    monkeypatch.setattr(Call, "is_in_doubt", False)
+
+    assert finds("ran twice")
 
 
 def test_a_driver_that_repeats_an_interrupted_write_is_caught(monkeypatch):

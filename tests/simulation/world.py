@@ -106,6 +106,7 @@ class World(logging.Handler):
         backend = Backend(self.store, self.blobs, self, None, None, self)
         self.app = app = App(settings, backend, self.scheduler.clock)
         app.search = app.targets = cast.Tools(self)
+        app.sandbox = cast.Sandbox(self)
         _client()[1].handler = self.claude.transport().handler
         app.claude_client = lambda: _client()[0]
         app.driver.spawn = self.scheduler.spawn

@@ -42,7 +42,10 @@ def use(name, **arguments):
 
 def obey(request):
     """Act as Claude: find the tool that the latest `use` names, call it, and repeat its result."""
-    orders = re.findall(r"Use (\w+) with (\{.*?\})\.", request.user_text)
+    # A search's result may come with text of its own, which is no order.
+    said = [m["content"] for m in request.messages if m["role"] == "user"]
+    said = [c if isinstance(c, str) else c[-1].get("text", "") for c in said if _is_words(c)]
+    orders = re.findall(r"Use (\w+) with (\{.*?\})\.", said[-1])
     if not orders:
         return say("Hello.")
     name, arguments = orders[-1]
@@ -52,6 +55,10 @@ def obey(request):
     if name in request.loaded:
         return call(name, json.loads(arguments))
     return call("search_tools", {"query": name})
+
+
+def _is_words(content):
+    return isinstance(content, str) or content[0]["type"] == "text"
 
 
 class Outside(ThreadingHTTPServer):

@@ -178,9 +178,10 @@ class App:
 
     @_part
     def discovery(self) -> Discovery:
+        from toolcrib.runs.briefing import Briefing
         from toolcrib.runs.discovery import Discovery
 
-        return Discovery(self.catalog, self.search)
+        return Discovery(self.catalog, self.search, Briefing(self.backend.store, self.clock))
 
     @_part
     def runs(self) -> Runs:

@@ -1,7 +1,7 @@
 """What toolcrib itself says to Claude: the system prompt and its own tools."""
 
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from datetime import datetime
 from typing import Literal
 from zoneinfo import ZoneInfo
@@ -13,9 +13,6 @@ from toolcrib.catalog.tool import READ_RESULT_TOOL, SEARCH_TOOL, Json, Tool
 ToolSearch = Literal[
     "toolcrib", "tool_search_tool_regex_20251119", "tool_search_tool_bm25_20251119"
 ]
-
-# So that the prompt does not grow with the catalog.
-_MAX_SOURCES_NAMED = 60
 
 SEARCH = Tool(
     name=SEARCH_TOOL,
@@ -98,16 +95,10 @@ def own_tools(tool_search: ToolSearch, loaded: Iterable[Json]) -> list[Json]:
     return [SEARCH.definition(), READ_RESULT.definition(), *loaded, _PLACEHOLDER]
 
 
-def system_prompt(
-    tool_search: ToolSearch, sources: Sequence[tuple[str, int]], *instructions: str | None
-) -> str:
-    parts = [_GUIDE.format(search=_search_name(tool_search))]
-    if sources:
-        named = ", ".join(name for name, _ in sources[:_MAX_SOURCES_NAMED])
-        unnamed = len(sources) - _MAX_SOURCES_NAMED
-        more = f" and {unnamed} more" if unnamed > 0 else ""
-        parts.append(f"The catalog has tools from: {named}{more}.")
-    return "\n\n".join([*parts, *(text for text in instructions if text and text.strip())])
+def system_prompt(tool_search: ToolSearch, *parts: str | None) -> str:
+    """Return toolcrib's guide, followed by what is said of the sources, and any instructions."""
+    guide = _GUIDE.format(search=_search_name(tool_search))
+    return "\n\n".join([guide, *(text for text in parts if text and text.strip())])
 
 
 def message_context(sent_at: float, timezone: str, speaker: str | None) -> str:

@@ -38,13 +38,9 @@ class Discovered(BaseModel):
 @operation("GET", "/v1/loop", "search")
 def open_loop(app: App, caller: Caller) -> Opening:
     """Get the `tools` that a conversation begins with, and text for its system prompt."""
-    overview = app.search.overview(caller)
+    sources, tools = app.discovery.opening(caller, "toolcrib", app.settings.segment_tokens)
     # The operator's instructions are for hosted runs alone.
-    system = system_prompt("toolcrib", overview.groups)
-    return Opening(
-        system=system,
-        tools=app.discovery.first_tools(overview, "toolcrib", app.settings.segment_tokens),
-    )
+    return Opening(system=system_prompt("toolcrib", sources), tools=tools)
 
 
 @operation("POST", "/v1/loop/search", "search")

@@ -12,10 +12,10 @@ from toolcrib.claude import prompt
 from toolcrib.claude.prompt import ToolSearch
 from toolcrib.errors import Invalid
 from toolcrib.runs import entries as e
+from toolcrib.runs.briefing import Briefing
 from toolcrib.runs.conversation import PREFETCH_ID, Call, Conversation, estimate_tokens, text_of
 from toolcrib.runs.thread import Progress
 from toolcrib.scripts.script import RUN_SCRIPT
-from toolcrib.search.index import Overview
 from toolcrib.search.search import Found, Search
 
 # Up to this many tools, loading them all costs less than a model call for a search.
@@ -28,14 +28,14 @@ MAX_DEFERRED_TOOLS = 10_000
 
 
 class Discovery:
-    def __init__(self, catalog: Catalog, search: Search) -> None:
+    def __init__(self, catalog: Catalog, search: Search, briefing: Briefing) -> None:
         self._catalog = catalog
         self._search = search
+        self._briefing = briefing
 
     def segment(self, run: Progress, instructions: str | None, recap: str | None) -> e.Segment:
         caller, tool_search = run.caller, run.request.tool_search
-        overview = self._search.overview(caller)
-        tools = self.first_tools(overview, tool_search, run.settings.segment_tokens)
+        sources, tools = self.opening(caller, tool_search, run.settings.segment_tokens)
         # A tool of the catalog's that has this name keeps it.
         scripts = not self._catalog.current([RUN_SCRIPT.name])
         if scripts:
@@ -46,7 +46,7 @@ class Discovery:
             tool_search=tool_search,
             instructions=instructions,
             system=prompt.system_prompt(
-                tool_search, overview.groups, run.settings.instructions, instructions
+                tool_search, sources, run.settings.instructions, instructions
             ),
             tools=tools,
             scripts=scripts,
@@ -54,16 +54,19 @@ class Discovery:
             mid_run=run.began,
         )
 
-    def first_tools(
-        self, overview: Overview, tool_search: ToolSearch, segment_tokens: int
-    ) -> list[Json]:
-        """Return the `tools` that a conversation begins with."""
+    def opening(
+        self, caller: Caller, tool_search: ToolSearch, segment_tokens: int
+    ) -> tuple[str, list[Json]]:
+        """Return what a conversation begins with: a text on the sources, and its `tools`."""
+        overview = self._search.overview(caller)
         small = overview.count <= DIRECT_LOAD_TOOLS and tool_search == "toolcrib"
         names = list(dict.fromkeys([*overview.hot, *(overview.first if small else ())]))
         tools = self._catalog.current(names)
         # A third of a segment at most. The rest can still be found.
         loaded = prompt.fitting((tools[name] for name in names if name in tools), segment_tokens)
-        return prompt.own_tools(tool_search, loaded)
+        sources = self._briefing.list_sources(overview.groups)
+        introductions = self._briefing.introduce(tools[each["name"]] for each in loaded)
+        return f"{sources}\n{introductions}".strip(), prompt.own_tools(tool_search, loaded)
 
     def is_outdated(self, conversation: Conversation) -> bool:
         """Whether Claude sees a schema that has changed since."""
@@ -89,7 +92,7 @@ class Discovery:
         query = {"query": message[:500]}
         use = {"type": "tool_use", "id": call_id, "name": SEARCH_TOOL, "input": query}
         call = Call(call_id, SEARCH_TOOL, query, run.id)
-        result = _load(call, tools, conversation, run.settings.segment_tokens)
+        result = self._load(call, tools, conversation, run.settings.segment_tokens)
         return [e.Replied(run=run.id, content=[use]), result]
 
     def search(
@@ -99,7 +102,7 @@ class Discovery:
         arguments = checked_arguments(prompt.SEARCH, call.input)
         query, limit = arguments["query"], int(arguments.get("limit", 5))
         if query.strip() == READ_RESULT_TOOL:
-            return _load(call, [prompt.READ_RESULT], conversation, segment_tokens)
+            return self._load(call, [prompt.READ_RESULT], conversation, segment_tokens)
         mode = arguments.get("mode", "hybrid")
         found = self._search.find_for_model(caller, query, mode, min(limit, MAX_SEARCH_TOOLS))
         if not found.tools:
@@ -107,7 +110,7 @@ class Discovery:
             return e.Result(run=call.run, call_id=call.id, content=note, found=[])
         tools = [tool for tool, _ in found.tools]
         cut = found.more and limit > MAX_SEARCH_TOOLS
-        result = _load(call, tools, conversation, segment_tokens, cut)
+        result = self._load(call, tools, conversation, segment_tokens, cut)
         remarks = filter(None, [result.remark, _about_the_rest(found, conversation)])
         return result.model_copy(update={"remark": "\n".join(remarks) or None})
 
@@ -135,6 +138,44 @@ class Discovery:
                 for name in set(search.used) - {READ_RESULT_TOOL}:
                     self._search.learn(run.caller, search.query, name)
 
+    def _load(
+        self,
+        call: Call,
+        hits: Sequence[Tool],
+        conversation: Conversation,
+        segment_tokens: int,
+        cut: bool = False,
+    ) -> e.Result:
+        """Return a search's result, which loads those of its hits that are new and that fit."""
+        new = [tool for tool in hits if tool.name not in conversation.loaded]
+        # Loading one of these would end the segment, and so unload it again.
+        most_tokens = segment_tokens * 3 // 4
+        huge = [tool.name for tool in new if estimate_tokens([tool.definition()]) > most_tokens]
+        new = [tool for tool in new if tool.name not in huge]
+        kept = prompt.fitting(new, min(MAX_SEARCH_BYTES, segment_tokens))
+        dropped = {tool.name for tool in new[len(kept) :]}
+        found = [tool.name for tool in hits if tool.name not in dropped and tool.name not in huge]
+        # References may not share a result with text, so the remarks go beside the result.
+        content: str | list[Json] = [
+            {"type": "tool_reference", "tool_name": definition["name"]} for definition in kept
+        ]
+        remarks = [f"The tool {name} is too large to load, and cannot be used." for name in huge]
+        if cut or dropped:
+            remarks.append(
+                f"A search's list was cut to its best {len(found)} tools. Narrow it to see others."
+            )
+        if introductions := self._briefing.introduce(new[: len(kept)], conversation.loaded):
+            remarks.append(introductions)
+        known = f"The matching tools are already loaded: {', '.join(found)}."
+        return e.Result(
+            run=call.run,
+            call_id=call.id,
+            content=content or (known if found else "No usable tool matches."),
+            found=found,
+            definitions=[tool for tool in kept if tool["name"] not in conversation.tools],
+            remark=" ".join(remarks) or None,
+        )
+
 
 def _describes(sent_schema: Json, tool: Tool) -> bool:
     # Release 0.1.0 sent the whole schema, which is as good as the lean one.
@@ -152,39 +193,3 @@ def _about_the_rest(found: Found, conversation: Conversation) -> str:
     if others:
         lines += [prompt.RUNNERS_UP, *others]
     return "\n".join(lines)
-
-
-def _load(
-    call: Call,
-    hits: Sequence[Tool],
-    conversation: Conversation,
-    segment_tokens: int,
-    cut: bool = False,
-) -> e.Result:
-    """Return the result of a search, which loads those of its hits that are new and that fit."""
-    new = [tool for tool in hits if tool.name not in conversation.loaded]
-    # Loading one of these would end the segment, and so unload it again.
-    most_tokens = segment_tokens * 3 // 4
-    huge = [tool.name for tool in new if estimate_tokens([tool.definition()]) > most_tokens]
-    new = [tool for tool in new if tool.name not in huge]
-    kept = prompt.fitting(new, min(MAX_SEARCH_BYTES, segment_tokens))
-    dropped = {tool.name for tool in new[len(kept) :]}
-    found = [tool.name for tool in hits if tool.name not in dropped and tool.name not in huge]
-    # References may not share a result with text, so the remarks go beside the result.
-    content: str | list[Json] = [
-        {"type": "tool_reference", "tool_name": definition["name"]} for definition in kept
-    ]
-    remarks = [f"The tool {name} is too large to load, and cannot be used." for name in huge]
-    if cut or dropped:
-        remarks.append(
-            f"A search's list was cut to its best {len(found)} tools. Narrow it to see others."
-        )
-    known = f"The matching tools are already loaded: {', '.join(found)}."
-    return e.Result(
-        run=call.run,
-        call_id=call.id,
-        content=content or (known if found else "No usable tool matches."),
-        found=found,
-        definitions=[tool for tool in kept if tool["name"] not in conversation.tools],
-        remark=" ".join(remarks) or None,
-    )
