@@ -38,6 +38,19 @@ def shared():
     return SHARED / "data"
 
 
+@pytest.fixture(scope="module")
+def gitea():
+    """A real Gitea with accounts and no repository, which a module's tests share."""
+    from tests.gitea import Gitea, NoGitea, install
+
+    try:
+        prefix = install()
+    except NoGitea as exc:
+        (pytest.fail if os.environ.get("CI_NEEDS_DATA") else pytest.skip)(str(exc))
+    with Gitea(prefix) as server:
+        yield server
+
+
 @pytest.fixture(autouse=True)
 def home(tmp_path, monkeypatch):
     monkeypatch.setenv("TOOLCRIB_HOME", str(tmp_path / "home"))
