@@ -9,6 +9,8 @@ import pytest
 from botocore.exceptions import ClientError
 
 from tests.aws.stack import aws
+from tests.aws.test_stack import put_tool, service  # noqa: F401
+from tests.standin import call, say
 from tests.unit.scripts.conftest import drive, script
 from toolcrib.scripts.script import Answer, Finished
 
@@ -66,3 +68,34 @@ def test_the_sandbox_reaches_no_data_and_only_the_worker_reaches_it(stack):
         with pytest.raises(ClientError, match="AccessDenied"):
             attempt()
     assert json.load(invoke(acting_as(stack, "worker"))["Payload"])["outcome"]["output"] == "2"
+
+
+def test_a_script_waits_for_approval_and_goes_on_in_other_instances(stack, claude, service):  # noqa: F811
+    code = """
+print(await call("count_crates"))
+await asyncio.gather(*[call("ship_crate", {"n": n}) for n in range(3)])
+"""
+    put_tool(stack, "count_crates", service.target, read_only=True)
+    put_tool(stack, "ship_crate", service.target, requires_approval=True)
+
+    def policy(request):
+        if request.results and not request.references:
+            return say(request.result_text)
+        return call("run_script", {"code": code})
+
+    claude.policy = policy
+    run = stack.finished(stack.api("POST", "v1/runs", {"message": "Ship the crates."})["id"])
+    assert len(run["pending"]) == 3, run
+    assert len(service.requests) == 1
+
+    # A change of configuration ends a function's instances, and their memory with them.
+    for function in ("worker", "sandbox"):
+        named = {"FunctionName": f"{stack.name}-{function}"}
+        aws("lambda").update_function_configuration(**named, Description="Restarted.")
+        aws("lambda").get_waiter("function_updated_v2").wait(**named)
+    approval = {"call_ids": [pending["call_id"] for pending in run["pending"]], "approve": True}
+    stack.api("POST", f"v1/runs/{run['id']}/approvals", approval)
+    run = stack.finished(run["id"])
+
+    assert "done\n['done', 'done', 'done']" in run["text"], run
+    assert len(service.requests) == 4
