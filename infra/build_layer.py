@@ -24,7 +24,7 @@ MAX_BYTES = 220_000_000
 
 # Each goes with whatever only it needs.
 UNUSED_PACKAGES = [
-    *("typer", "rich"),  # The command line.
+    *("typer", "rich", "tzlocal"),  # The command line.
     "pydantic-monty",  # Scripts run in a function of their own.
     "huggingface-hub",  # The model's download.
     "opensearch-protobufs",  # OpenSearch over gRPC.

@@ -90,3 +90,28 @@ def test_an_interrupted_idempotent_call_is_repeated_with_its_key(kill_during_a_c
     assert completed(http, path)["text"] == "Sent."
     first, second = (received.headers["Idempotency-Key"] for received in echo.received)
     assert first == second
+
+
+def test_a_script_resumes_after_a_kill_and_repeats_no_write(serve, app, claude, echo):
+    killed = threading.Event()
+    echo.replies["/look"] = lambda arguments: killed.wait(120) and [2, 3]
+    tools = echo.tool("look", read_only=True), echo.tool("pay", requires_approval=False)
+    app.catalog.put([admit(tool) for tool in tools])
+    code = """\
+await call("pay", {"n": 1})
+for n in await call("look", {}):
+    await call("pay", {"n": n})
+"Paid."
+"""
+    claude.script(call("run_script", {"code": code}), lambda request: say(request.result_text))
+    process, http = serve()
+    run = http.post("/v1/runs", json={"message": "Pay the bills.", "wait_seconds": 0}).json()
+    eventually(lambda: len(echo.received) == 2, 120)
+
+    process.kill()
+    process.wait()
+    killed.set()
+    _, http = serve(ahead_s=LEASE_S)
+
+    assert eventually(lambda: http.get(f"/v1/runs/{run['id']}").json()["text"], 120) == "Paid."
+    assert [each.arguments["n"] for each in echo.received if each.path == "/pay"] == [1, 2, 3]

@@ -88,6 +88,20 @@ def test_a_search_names_runners_up_that_a_second_search_loads(server, upstream, 
     assert [hit["name"] for hit in json.loads(found.content[0].text)["tools"]] == [runner_up]
 
 
+def test_a_script_reads_at_once_and_waits_for_approval_to_write(server, upstream, key):
+    key = key()
+    read = "run_script", {"code": 'await call("crm__total", {"a": 40, "b": 2}) + 1'}
+    write = "run_script", {"code": 'await call("crm__count", {})\n"Counted."'}
+
+    _, total, waiting = talk(server, key, read, write)
+
+    assert (total.content[0].text, total.is_error) == ("43", False)
+    assert waiting.is_error and "waits for a person" in waiting.content[0].text
+    run_id = re.search(r"run_[0-9a-f]+", waiting.content[0].text)[0]
+    approve(server.app, LOCAL, run_id, Approval(call_id="script-1", approve=True))
+    assert talk(server, key, calling(run_id))[1].content[0].text == "Counted."
+
+
 def test_a_search_key_only_searches(server, upstream, key):
     tools, found, result = talk(server, key("search"), searching("total"), calling("crm__about"))
     assert [tool.name for tool in tools] == ["search_tools"]

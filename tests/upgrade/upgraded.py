@@ -10,6 +10,7 @@ from tests.upgrade import recording
 from tests.upgrade.outside import Outside, obey
 from toolcrib import Client
 from toolcrib.api.app import create_api
+from toolcrib.bootstrap import LocalApp
 
 FACTS = recording.read("facts.json")
 
@@ -33,6 +34,8 @@ class Upgraded:
     def __init__(self, app, outside):
         self.app = app
         self._outside = outside
+        if isinstance(self.app, LocalApp):
+            self.app.owners.serve()
         self._http = TestClient(create_api(app))
 
     def request(self, method, path, body=None, key="ops", **headers):

@@ -49,15 +49,24 @@ def ask(
     thread: Annotated[str | None, typer.Option(metavar="ID", help="Go on in this thread.")] = None,
     instructions: Annotated[str | None, typer.Option(help="For Claude, from here on.")] = None,
     on_approval: Annotated[Literal["wait", "decline"], typer.Option()] = "wait",
+    user_name: Annotated[str | None, typer.Option(help="Your name, for Claude.")] = None,
+    timezone: Annotated[str | None, typer.Option(help="By default, this machine's.")] = None,
     as_json: AsJson = False,
 ) -> None:
     """Ask Claude, which finds and calls the tools that it needs.
 
     Exits with 1 if the run fails, and with 3 if it waits and there is no terminal to ask at.
     """
+    from tzlocal import get_localzone_name
+
     with toolcrib.Client() as client:
         run = client.start(
-            message, thread_id=thread, instructions=instructions, on_approval=on_approval
+            message,
+            thread_id=thread,
+            instructions=instructions,
+            on_approval=on_approval,
+            user_name=user_name,
+            timezone=timezone or get_localzone_name() or "UTC",
         )
         try:
             run = _attend(client, run.id)
@@ -251,6 +260,9 @@ def _show_event(event: Event) -> None:
             _step(event.type, arguments.get("query") or arguments.get("pattern") or "")
         case "found":
             _step("found", ", ".join(event.tools or ["nothing"]))
+        case "call" if event.tool == "run_script" and not event.script_id:
+            for number, line in enumerate(str(arguments.get("code", "")).splitlines()):
+                note(f"{'' if number else 'script':>9}  {line}")
         case "call":
             _step("call", f"{event.tool} {json.dumps(arguments, ensure_ascii=False)}")
         case "result":
