@@ -33,20 +33,28 @@ def words(opensearch_url, prefix):
 
 
 def found(words, term, globs=("*",)):
-    return set(words.search("a1", {term: 1}, globs, 10))
+    return set(words.search("a1", {term: 1}, [globs], 10))
 
 
 def test_a_score_is_the_sum_of_weight_times_weight(words):
     words.update("a1", 1, {"a": {"refund": 2, "注文": 0.5}, "b": {"注文": 1}, "c": {"other": 1}})
 
-    assert words.search("a1", {"refund": 3, "注文": 2}, ["*"], 10) == {"a": 7, "b": 2}
-    assert words.search("a1", {"refund": 3, "注文": 2}, ["*"], 1) == {"a": 7}
+    assert words.search("a1", {"refund": 3, "注文": 2}, [], 10) == {"a": 7, "b": 2}
+    assert words.search("a1", {"refund": 3, "注文": 2}, [], 1) == {"a": 7}
 
 
 def test_globs_filter_before_the_limit(words):
     words.update("a1", 1, {"hr__pay": {"pay": 9}, "shop__pay": {"pay": 1}})
 
-    assert list(words.search("a1", {"pay": 1}, ["sh?p__*", "none"], 1)) == ["shop__pay"]
+    assert list(words.search("a1", {"pay": 1}, [["sh?p__*", "none"]], 1)) == ["shop__pay"]
+
+
+def test_exclusions_and_an_agents_globs_filter_too(words):
+    words.update("a1", 1, {name: {"pay": 1} for name in ("shop__pay", "shop__void", "bank__pay")})
+
+    assert found(words, "pay", ["*", "!*void"]) == {"shop__pay", "bank__pay"}
+    assert found(words, "pay", ["!shop__*"]) == {"bank__pay"}
+    assert list(words.search("a1", {"pay": 1}, [["shop__*"], ["!*void"]], 10)) == ["shop__pay"]
     assert found(words, "pay", []) == found(words, "pay", ["\\hr__pay"]) == set()
 
 

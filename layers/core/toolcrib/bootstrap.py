@@ -34,6 +34,7 @@ if TYPE_CHECKING:
     from toolcrib.catalog.tool import Tool
     from toolcrib.delivery.deliveries import Deliveries
     from toolcrib.delivery.slack_inbox import SlackInbox
+    from toolcrib.runs.agents import Agents
     from toolcrib.runs.budgets import Budgets
     from toolcrib.runs.discovery import Discovery
     from toolcrib.runs.driver import Driver
@@ -163,6 +164,12 @@ class App:
         from toolcrib.delivery.slack_inbox import SlackInbox
 
         return SlackInbox(self.backend, self.settings, self.runs, self.clock)
+
+    @_part
+    def agents(self) -> Agents:
+        from toolcrib.runs.agents import Agents
+
+        return Agents(self.backend.store, self.catalog)
 
     @_part
     def budgets(self) -> Budgets:

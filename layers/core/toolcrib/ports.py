@@ -174,9 +174,16 @@ class WordIndex(Protocol):
         """
 
     def search(
-        self, generation: str, terms: Mapping[str, float], globs: Sequence[str], limit: int
+        self,
+        generation: str,
+        terms: Mapping[str, float],
+        globs: Sequence[Sequence[str]],
+        limit: int,
     ) -> dict[str, float]:
-        """Return the best tools whose names match a glob, scored by summed products of weights."""
+        """Return the best tools, scored by summed products of weights.
+
+        A name has to pass each list of globs, as in `Caller.globs`.
+        """
 
     def drop(self, generation: str) -> None: ...
 

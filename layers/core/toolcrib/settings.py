@@ -25,8 +25,8 @@ Words = Annotated[
     NoDecode,
     BeforeValidator(lambda v: v.replace(",", " ").split() if isinstance(v, str) else v),
 ]
-# A glob for tools' names, in which only `*` and `?` are special.
-Glob = Annotated[str, Field(pattern=r"^[A-Za-z0-9_*?-]{1,128}$")]
+# A glob for tools' names, in which only `*` and `?` are special. A leading `!` excludes.
+Glob = Annotated[str, Field(pattern=r"^!?[A-Za-z0-9_*?-]{1,128}$")]
 _SlackMemberId = Annotated[str, Field(pattern=r"^[UW][A-Z0-9]+$")]
 
 log = logging.getLogger(__name__)

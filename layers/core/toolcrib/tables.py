@@ -18,7 +18,7 @@ from typing import Any, Generic, TypeVar
 from pydantic import TypeAdapter
 
 from toolcrib.errors import Conflict
-from toolcrib.ports import ABSENT, Delete, Item, Put, Store
+from toolcrib.ports import ABSENT, Delete, Item, Put, Store, Write
 
 T = TypeVar("T")
 
@@ -161,14 +161,23 @@ class CopiedTable(Table[T]):
     def save(
         self, key: str, value: T, if_version: str | None = None, expires_at: float | None = None
     ) -> None:
+        self._store.write(self.puts(key, value, if_version, expires_at))
+
+    def puts(
+        self, key: str, value: T, if_version: str | None = None, expires_at: float | None = None
+    ) -> list[Write]:
+        """Return the writes that store a row and its copies."""
         put = self.put(key, value, if_version, expires_at)
         copies = [Put(shard, key, put.value, None, expires_at) for shard in shards(self._partition)]
-        self._store.write([put, *copies])
+        return [put, *copies]
 
     def remove(self, key: str) -> None:
         """Delete a row and its copies now."""
-        copies = [Delete(shard, key) for shard in shards(self._partition)]
-        self._store.write([self.delete(key), *copies])
+        self._store.write(self.deletes(key))
+
+    def deletes(self, key: str) -> list[Write]:
+        """Return the writes that remove a row and its copies."""
+        return [self.delete(key), *(Delete(shard, key) for shard in shards(self._partition))]
 
 
 _adapters: dict[object, TypeAdapter] = {}  # type: ignore[type-arg]

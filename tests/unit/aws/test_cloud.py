@@ -90,7 +90,7 @@ def test_nor_is_a_search(forgetful):
     words = OpenSearchWords(forgetful.url, "toolcrib")
 
     for _ in range(2):
-        assert words.search("a1", {"refund": 1}, ["*"], 5) == {}
+        assert words.search("a1", {"refund": 1}, [], 5) == {}
 
 
 def test_claude_platform_on_aws_gets_a_signed_request_and_no_key(aws, monkeypatch):

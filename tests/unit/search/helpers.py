@@ -1,8 +1,7 @@
 import subprocess
 import sys
-from fnmatch import fnmatchcase
 
-from toolcrib.access.caller import LOCAL, Caller
+from toolcrib.access.caller import LOCAL, Caller, allows
 from toolcrib.catalog.tool import Tool
 from toolcrib.errors import NotFound, Unavailable
 from toolcrib.search.embedding import DEFAULT_MODEL, Embedder
@@ -92,7 +91,7 @@ class WordServer:
         found = {
             name: sum(weights.get(term, 0) * weight for term, weight in terms.items())
             for name, weights in self.generations[generation].items()
-            if any(fnmatchcase(name, glob) for glob in globs) and weights.keys() & terms
+            if all(allows(each, name) for each in globs) and weights.keys() & terms
         }
         return dict(sorted(found.items(), key=lambda hit: -hit[1])[:limit])
 

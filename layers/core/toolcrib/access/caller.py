@@ -1,6 +1,7 @@
 """A caller is a named identity with a role and the tools that it may see."""
 
 import re
+from collections.abc import Sequence
 from fnmatch import translate
 from functools import lru_cache
 from typing import Literal, get_args
@@ -11,6 +12,7 @@ from toolcrib.errors import Forbidden
 
 Role = Literal["search", "agent", "admin"]
 _ROLES: tuple[Role, ...] = get_args(Role)
+Globs = tuple[tuple[str, ...], ...]
 
 
 class Caller(BaseModel):
@@ -22,13 +24,20 @@ class Caller(BaseModel):
     # given out again. The name is only for show. It is the id of keyless callers and 0.1.0's keys.
     id: str = Field(default_factory=lambda fields: fields["name"])
     role: Role
-    # Globs in which only `*` and `?` are special.
+    # Globs in which only `*` and `?` are special. A leading `!` excludes.
     tools: tuple[str, ...] = ("*",)
+    # In an agent's run: the agent's globs, which a tool has to pass as well.
+    within: tuple[str, ...] = Field(("*",), exclude_if=lambda globs: globs == ("*",))
     # What tells a key from a revoked one of its name, even if 0.1.0 made both.
     grant: str | None = None
 
+    @property
+    def globs(self) -> Globs:
+        """The lists of globs that a tool has to pass. There are none if every tool may be used."""
+        return tuple(globs for globs in (self.tools, self.within) if globs != ("*",))
+
     def may_use(self, tool_name: str) -> bool:
-        return _pattern(self.tools).match(tool_name) is not None
+        return _pattern(self.tools, self.within).match(tool_name) is not None
 
     def require(self, role: Role) -> None:
         if _ROLES.index(self.role) < _ROLES.index(role):
@@ -39,8 +48,26 @@ class Caller(BaseModel):
 LOCAL = Caller(name="@local", role="admin")
 # Its runs have ids that start with "job_", which keeps their steps in a queue of their own.
 QUEUE_CALLER = "@queue"
+SLACK_CALLER = "@slack"
+
+
+def allows(globs: tuple[str, ...], tool_name: str) -> bool:
+    return _pattern(globs).match(tool_name) is not None
+
+
+def split_globs(globs: Sequence[str]) -> tuple[list[str], list[str]]:
+    """Return the globs that include and those that exclude. Exclusions alone mean "all but"."""
+    included = [glob for glob in globs if not glob.startswith("!")]
+    excluded = [glob[1:] for glob in globs if glob.startswith("!")]
+    return included or (["*"] if excluded else []), excluded
 
 
 @lru_cache(maxsize=1024)
-def _pattern(globs: tuple[str, ...]) -> re.Pattern[str]:
-    return re.compile("|".join(translate(glob) for glob in globs) or "(?!)")
+def _pattern(*lists: tuple[str, ...]) -> re.Pattern[str]:
+    """Return a pattern for the names that each list includes and none excludes."""
+    parts = (f"(?={_any_of(yes)})(?!{_any_of(no)})" for yes, no in map(split_globs, lists))
+    return re.compile("".join(parts))
+
+
+def _any_of(globs: list[str]) -> str:
+    return "|".join(map(translate, globs)) or "(?!)"

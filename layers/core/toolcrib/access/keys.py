@@ -46,10 +46,14 @@ class Keys:
         raise Unauthenticated("This key is not valid. It may have been rotated or revoked.")
 
     def is_revoked(self, caller: Caller) -> bool:
+        return self.current(caller) is None
+
+    def current(self, caller: Caller) -> Caller | None:
+        """Return the caller with the globs that its key has now, or None if that is revoked."""
         if caller.grant is None:
-            return False
+            return caller
         holder = self._holder(caller.name)
-        return holder is None or holder.caller.grant != caller.grant
+        return holder.caller if holder and holder.caller.grant == caller.grant else None
 
     def ids_of(self, name: str) -> list[str]:
         """Return the id of each caller that may have had this name, the latest first."""
@@ -77,6 +81,13 @@ class Keys:
         ends = {digest: min(at or latest, latest) for digest, at in holder.hashes.items()}
         holder.hashes = {digest: at for digest, at in ends.items() if at > now}
         return self._issue(holder, row.version)
+
+    def set_tools(self, name: str, tools: tuple[str, ...]) -> Holder:
+        row = self._row(name)
+        holder = row.value
+        holder.caller = holder.caller.model_copy(update={"tools": tools})
+        self._holders.save(name, holder, row.version)
+        return holder
 
     def revoke(self, name: str) -> Holder:
         holder = self._row(name).value

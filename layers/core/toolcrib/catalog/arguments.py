@@ -43,7 +43,7 @@ def checked_arguments(tool: Tool, input: Any) -> Json:
 
 
 def find_faults(
-    schema: Json, value: Json, *, exact: bool = True, shown: Mapping[str, str] = {}
+    schema: Json, value: Any, *, exact: bool = True, shown: Mapping[str, str] = {}
 ) -> str:
     """Say what is wrong with the value, if anything, with arguments named as in `shown`.
 

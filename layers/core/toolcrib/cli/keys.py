@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from toolcrib.operations.keys import NewKey
 
 commands = typer.Typer()
-keys = typer.Typer(help="Make, list, rotate and revoke API keys.", no_args_is_help=True)
+keys = typer.Typer(help="Make, list, edit, rotate and revoke API keys.", no_args_is_help=True)
 commands.add_typer(keys, name="keys")
 
 
@@ -43,7 +43,7 @@ def create(
         _print_key(service.send(create_key, request), as_json)
         if role == "admin" and tools:
             note("--tools does not confine an admin, who can make another key.")
-        exact_names = [glob for glob in request.tools if "*" not in glob and "?" not in glob]
+        exact_names = [glob for glob in request.tools if not set(glob) & set("*?!")]
         for tool in exact_names:
             try:
                 service.send(get_tool, tool)
@@ -59,6 +59,21 @@ def list_(as_json: AsJson = False) -> None:
     reply = read_all(list_keys)
     rows = [(key.name, key.role, " ".join(key.tools)) for key in reply.keys]
     print_listing(reply, ["NAME", "ROLE", "TOOLS"], rows, as_json)
+
+
+@keys.command()
+def edit(
+    name: str,
+    tools: Annotated[
+        list[str], typer.Option(metavar="GLOB", help="Only these tools. May be repeated.")
+    ],
+    as_json: AsJson = False,
+) -> None:
+    """Replace a key's globs, for the runs that it has started too."""
+    from toolcrib.operations.keys import KeyChange, edit_key
+
+    reply = send(edit_key, name, KeyChange(tools=tools))
+    print_reply(reply, f"{name} may now use {' '.join(reply.tools)}", as_json)
 
 
 @keys.command()

@@ -1,4 +1,4 @@
-"""Making, listing, rotating and revoking keys."""
+"""Making, listing, editing, rotating and revoking keys."""
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -17,6 +17,12 @@ class KeyRequest(BaseModel):
     name: str = Field(pattern=NAME_PATTERN)
     role: Role
     tools: list[Glob] = Field(["*"], min_length=1, max_length=100)
+
+
+class KeyChange(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    tools: list[Glob] = Field(min_length=1, max_length=100)
 
 
 class Rotation(BaseModel):
@@ -64,6 +70,12 @@ def list_keys(app: App, caller: Caller, cursor: str | None = None) -> KeyList:
     """List the callers that have keys."""
     keys = [_info(holder) for holder in app.keys.page(cursor or "", _KEYS_A_PAGE)]
     return KeyList(keys=keys, next_cursor=keys[-1].name if len(keys) == _KEYS_A_PAGE else None)
+
+
+@operation("PATCH", "/v1/keys/{name}", "admin")
+def edit_key(app: App, caller: Caller, name: str, body: KeyChange) -> KeyInfo:
+    """Replace a key's globs. Its runs go by the new ones from their next step."""
+    return _info(app.keys.set_tools(name, tuple(body.tools)))
 
 
 @operation("POST", "/v1/keys/{name}/rotate", "admin")

@@ -19,7 +19,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from toolcrib.access.caller import Caller
+from toolcrib.access.caller import Caller, Globs
 from toolcrib.catalog.catalog import Catalog
 from toolcrib.errors import Unavailable
 from toolcrib.ports import Backend
@@ -89,7 +89,7 @@ class Index:
         self.live: Mask = np.ones(len(self.names), bool)
         # Indexes of one lineage number their rows alike.
         self.lineage = object()
-        self._scopes: dict[tuple[str, ...], Scope] = {}
+        self._scopes: dict[Globs, Scope] = {}
         self._scoping = threading.Lock()
 
     @cached_property
@@ -158,11 +158,11 @@ class Index:
 
     def scope(self, caller: Caller) -> "Scope":
         with self._scoping:
-            if caller.tools not in self._scopes:
+            if caller.globs not in self._scopes:
                 if len(self._scopes) >= _MAX_SCOPES:
                     del self._scopes[next(iter(self._scopes))]
-                self._scopes[caller.tools] = Scope(self, caller)
-            return self._scopes[caller.tools]
+                self._scopes[caller.globs] = Scope(self, caller)
+            return self._scopes[caller.globs]
 
 
 class Scope:
@@ -171,9 +171,9 @@ class Scope:
     def __init__(self, index: Index, caller: Caller) -> None:
         # No reference back to the index, whose memory would then wait for the cycle collector.
         self._columns, self._postings = index.columns, index.postings
-        self.globs = caller.tools
+        self.globs = caller.globs
         self.mask = index.live
-        if "*" not in caller.tools:
+        if caller.globs:
             self.mask = self.mask & np.fromiter(map(caller.may_use, index.names), bool)
         self.count = int(np.count_nonzero(self.mask))
 

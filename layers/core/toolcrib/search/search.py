@@ -236,10 +236,11 @@ def _short_title(description: str) -> str:
 
 def _no_tools(caller: Caller) -> str:
     """Say why a caller has no tools, with no sign of whether hidden ones exist."""
-    if "*" in caller.tools:
+    if not caller.globs:
         return "There are no tools to search. An admin adds them with `toolcrib import`."
+    globs = " within ".join(str(list(each)) for each in caller.globs)
     return (
-        f"There are no tools to search: this caller may use only {list(caller.tools)}. "
+        f"There are no tools to search: this caller may use only {globs}. "
         "A glob has to match a tool's whole name, as `billing__*` does."
     )
 

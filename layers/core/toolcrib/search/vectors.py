@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from toolcrib.access.caller import Globs
 from toolcrib.ports import Backend
 from toolcrib.search.document import DIGEST_BYTES
 from toolcrib.search.embedding import Floats, from_bytes, to_bytes, unit
@@ -40,7 +41,7 @@ class VectorTable:
     pending: Mask
     # Whether any does, which is asked on every search.
     lags: bool
-    _centres: dict[tuple[tuple[str, ...], str], Floats] = field(default_factory=dict)
+    _centres: dict[tuple[Globs, str], Floats] = field(default_factory=dict)
 
     def centre(self, scope: Scope, row: int) -> Floats:
         """Return the mean vector of the tools in the row's group, or its own if it has none."""

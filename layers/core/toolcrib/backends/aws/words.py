@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+from toolcrib.access.caller import split_globs
 from toolcrib.errors import NotFound, Unavailable
 
 if TYPE_CHECKING:
@@ -59,9 +60,13 @@ class OpenSearchWords:
             self._client.indices.refresh(index=index)
 
     def search(
-        self, generation: str, terms: Mapping[str, float], globs: Sequence[str], limit: int
+        self,
+        generation: str,
+        terms: Mapping[str, float],
+        globs: Sequence[Sequence[str]],
+        limit: int,
     ) -> dict[str, float]:
-        if not terms or not globs:
+        if not terms or not all(globs):
             return {}
         query: dict[str, Any] = {
             "should": [
@@ -70,9 +75,8 @@ class OpenSearchWords:
             ],
             "minimum_should_match": 1,
         }
-        if "*" not in globs:
-            names = [{"wildcard": {"name": glob.replace("\\", "\\\\")}} for glob in globs]
-            query["filter"] = {"bool": {"should": names}}
+        if globs:
+            query["filter"] = list(map(_name_filter, globs))
         with self._translated():
             reply = self._client.search(
                 index=self._index(generation),
@@ -150,3 +154,11 @@ class OpenSearchWords:
                 cause = f"{exc.status_code} {cause}"
             log.warning("OpenSearch failed", extra={"cause": cause, "metric": "OpenSearchFailures"})
             raise Unavailable(f"OpenSearch did not answer: {cause}.") from exc
+
+
+def _name_filter(globs: Sequence[str]) -> dict[str, Any]:
+    included, excluded = (
+        [{"wildcard": {"name": glob.replace("\\", "\\\\")}} for glob in each]
+        for each in split_globs(globs)
+    )
+    return {"bool": {"should": included, "minimum_should_match": 1, "must_not": excluded}}
