@@ -1,4 +1,5 @@
 import os
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
@@ -49,6 +50,24 @@ def gitea():
         (pytest.fail if os.environ.get("CI_NEEDS_DATA") else pytest.skip)(str(exc))
     with Gitea(prefix) as server:
         yield server
+
+
+@pytest.fixture(scope="module")
+def make_oidc():
+    """Start real OpenID providers, which last as long as the module. See tests/oidc.py."""
+    from tests.oidc import NoOidc, Oidc, install
+
+    try:
+        folder = install()
+    except NoOidc as exc:
+        (pytest.fail if os.environ.get("CI_NEEDS_DATA") else pytest.skip)(str(exc))
+    with ExitStack() as stack:
+        yield lambda **options: stack.enter_context(Oidc(folder, **options))
+
+
+@pytest.fixture(scope="module")
+def oidc(make_oidc):
+    return make_oidc()
 
 
 @pytest.fixture(autouse=True)
