@@ -119,7 +119,7 @@ from toolcrib.targets.result import CallContext
 from toolcrib.targets.mcp.clients import McpClients
 target = dict(type="stdio", command={sys.executable!r}, args=["-c", {stubborn!r}, "{{}}"], tool="t")
 tool = Tool(name="t", input_schema={{}}, target=target)
-print(McpClients(str, print).call(tool, {{}}, CallContext("k"), time.monotonic() + 30).content)
+print(McpClients(str).call(tool, {{}}, CallContext("k"), time.monotonic() + 30).content)
 """
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, check=True)
     assert not is_running(int(done.stdout))

@@ -232,8 +232,15 @@ class SigV4Auth(_Spec):
     service: str = Field("execute-api", pattern=r"^[a-z0-9-]+$")
 
 
+class UserHeaderAuth(_Spec):
+    """Names the user in a header, beside the source's own credential, as Gitea's `Sudo` does."""
+
+    type: Literal["user_header"]
+    name: HeaderName
+
+
 Credential = Annotated[
-    BearerAuth | HeaderAuth | QueryAuth | BasicAuth | OAuth2Auth | SigV4Auth,
+    BearerAuth | HeaderAuth | QueryAuth | BasicAuth | OAuth2Auth | SigV4Auth | UserHeaderAuth,
     Field(discriminator="type"),
 ]
 
@@ -242,6 +249,8 @@ def _place_of(credential: Credential) -> str:
     """Name the part of a request that a credential fills."""
     if isinstance(credential, QueryAuth):
         return f"the query parameter {credential.name}"
+    if isinstance(credential, UserHeaderAuth):
+        return f"the header {credential.name.lower()}"
     if not isinstance(credential, HeaderAuth):
         return "the header authorization"
     if credential.name.lower() == "cookie":
@@ -279,6 +288,11 @@ def credentials_in(auth: Auth | None) -> tuple[Credential, ...]:
     if auth is None:
         return ()
     return auth.root if isinstance(auth, CredentialList) else (auth,)
+
+
+def is_personal(auth: Auth | None) -> bool:
+    """Whether calls with these credentials are made as their user."""
+    return any(isinstance(each, UserHeaderAuth) for each in credentials_in(auth))
 
 
 def secret_names(target: BaseModel | None, auth: Auth | None) -> set[str]:

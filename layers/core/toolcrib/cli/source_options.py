@@ -51,6 +51,9 @@ _SETTINGS = {
     "basic": Annotated[
         list[str], _text("USER=SECRET_NAME", "A user, and the secret with the password.")
     ],
+    "user_header": Annotated[
+        list[str], _text("HEADER", "Act as each user, who is named in this header.")
+    ],
     "auth": Annotated[list[str], _text("JSON", "Any `auth`, such as OAuth 2 or SigV4, or null.")],
 }
 
@@ -90,6 +93,7 @@ def _auth_in(options: dict[str, Any]) -> dict[str, Any]:
 
     keys = ("bearer", "header_key", "query_key", "basic")
     credentials = [_credential(key, value) for key in keys for value in options[key] or ()]
+    credentials += [{"type": "user_header", "name": name} for name in options["user_header"] or ()]
     for text in options["auth"] or ():
         try:
             given = json.loads(text)

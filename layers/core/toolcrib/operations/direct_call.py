@@ -54,7 +54,7 @@ def call_tool(
     wait_s = MAX_WAIT_S
     if tool.read_only and tool.timeout_seconds <= _QUICK_S:
         # A quick read that needs nobody's approval is safe to repeat, so it needs no journal.
-        match gate.decide(tool, body.input):
+        match gate.decide(tool, body.input, user=body.user):
             case gate.Allow(arguments=arguments):
                 app.budgets.count_start(caller)
                 context = CallContext(secrets.token_hex(16), body.user, caller.id)

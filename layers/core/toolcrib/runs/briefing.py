@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 
 from pydantic import BaseModel
 
-from toolcrib.catalog.target import credentials_in
+from toolcrib.catalog.target import credentials_in, is_personal
 from toolcrib.catalog.tool import Tool
 from toolcrib.ports import Store
 from toolcrib.tables import Table
@@ -21,6 +21,9 @@ _KEEP_S = 60
 _SHARED_ACCOUNT = (
     "Its calls are made as one shared account, not as the person who is speaking. "
     'So its "me" or "my" is that account: look the person up by name, or ask.'
+)
+_OWN_ACCOUNT = (
+    'Its calls are made as the person who is speaking, so its "me" or "my" is that person.'
 )
 
 
@@ -66,7 +69,7 @@ class Briefing:
         firsts = {tool.source: tool for tool in new if tool.source and tool.source not in known}
         notes = []
         for name, about in self._about(list(firsts)).items():
-            facts = [_SHARED_ACCOUNT] if _acts_as_shared_account(firsts[name]) else []
+            facts = _on_account(firsts[name])
             if about.instructions:
                 # They are quoted, so that they cannot pass for the operator's or the user's words.
                 quoted = json.dumps(about.instructions, ensure_ascii=False)
@@ -86,9 +89,9 @@ class Briefing:
         return {name: kept[name] for name in names}
 
 
-def _acts_as_shared_account(tool: Tool) -> bool:
-    """Whether the tool's calls carry a credential, which is the same for every user."""
-    if credentials_in(tool.auth):
-        return True
+def _on_account(tool: Tool) -> list[str]:
+    """Say whom the tool's calls are made as, if they carry a credential."""
+    if is_personal(tool.auth):
+        return [_OWN_ACCOUNT]
     target = tool.target.model_dump_json() if tool.target else ""
-    return "${" in target
+    return [_SHARED_ACCOUNT] if credentials_in(tool.auth) or "${" in target else []

@@ -105,6 +105,9 @@ class Conversation:
     spoiled: bool = False
     # Whether a run began and did not complete, and Claude has not been told.
     unfinished: bool = False
+    # Once a call has been made as a user, all that follows may derive from its result. So the
+    # whole conversation is then that user's, and anyone else's run begins without it.
+    private_to: str | None = None
     # Where the latest run's messages start, and whether Claude has replied to any of them.
     _run_from: int = 0
     _run_answered: bool = True
@@ -118,6 +121,9 @@ class Conversation:
     @property
     def is_waiting(self) -> bool:
         return bool(self._open) and all(call.held for call in reversed(self._open.values()))
+
+    def is_closed_to(self, user: str | None) -> bool:
+        return self.private_to not in (None, user)
 
     @property
     def has_scripts(self) -> bool:
@@ -141,7 +147,7 @@ class Conversation:
         call = self.calls.get(getattr(entry, "call_id", ""))
         match entry:
             case e.Segment():
-                self.segment = entry
+                self.segment, self.private_to = entry, entry.private_to
                 self.tools = {tool["name"]: tool for tool in entry.tools}
                 self.loaded = {t["name"] for t in entry.tools if not t.get("defer_loading")}
                 self._say(entry.recap)
@@ -174,6 +180,7 @@ class Conversation:
                 call.held = None
             case e.Started() if call:
                 call.starts.append(entry)
+                self.private_to = entry.as_user or self.private_to
                 call.read_only = entry.read_only
             case e.Result() if call:
                 self._answer(call, entry)

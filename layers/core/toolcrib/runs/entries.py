@@ -91,6 +91,10 @@ class Segment(_Entry):
     pages: int = 0
     # The tool behind each of the latest stored results, by id.
     stored: dict[str, str] = {}
+    # The user who alone may go on from what it carries over. See `Conversation.private_to`.
+    private_to: str | None = None
+    # Where within the thread's folder its results are stored.
+    subfolder: str | None = None
 
 
 class BrokeOff(_Entry):
@@ -202,6 +206,8 @@ class Started(_Entry):
     call_id: str
     repeatable: bool
     read_only: bool = False
+    # The user whose personal credential the call carries.
+    as_user: str | None = None
 
 
 class Result(_Entry):

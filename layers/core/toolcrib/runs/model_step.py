@@ -111,7 +111,7 @@ class ModelStep:
 
     def _needs_segment(self, conversation: Conversation, run: Progress) -> bool:
         segment = conversation.segment
-        if segment is None or conversation.spoiled:
+        if segment is None or conversation.spoiled or conversation.is_closed_to(run.request.user):
             return True
         if segment.model != run.settings.model or segment.tool_search != run.request.tool_search:
             return True
@@ -127,6 +127,8 @@ class ModelStep:
 
     def _new_segment(self, lease: Lease, run: Progress) -> Next:
         old, settings = lease.thread.conversation, run.settings
+        if is_closed := old.is_closed_to(run.request.user):
+            old = Conversation()
         record = recap.transcript(old)
         verbatim_bytes = min(recap.VERBATIM_BYTES, settings.segment_tokens)
         if len(record.encode()) > verbatim_bytes:
@@ -152,6 +154,8 @@ class ModelStep:
             instructions = lease.thread.instructions
         segment = self._discovery.segment(run, instructions, told)
         fields = recap.carried_over(old) | {"operator_instructions": settings.instructions}
+        if is_closed:
+            fields |= recap.nothing_carried_over()
         lease.add(segment.model_copy(update=fields))
         return Next.CONTINUE
 

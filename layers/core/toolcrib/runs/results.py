@@ -92,7 +92,7 @@ def result_entry(
     blobs: Blobs, thread: Thread, run: Progress, call: Call, result: ToolResult
 ) -> e.Result:
     """Return a call's result in the form and size in which its reader gets it."""
-    long_results = LongResults(blobs, thread.id)
+    long_results = LongResults(blobs, thread.results_folder)
     if call.script:
         return long_results.for_script(call, result)
     if run.accepted.call:
@@ -123,11 +123,11 @@ def header_note(result: ToolResult) -> str:
 
 
 class LongResults:
-    """The stored results of one thread, which no other thread can read."""
+    """The stored results in a thread's `results_folder`. No id leads out of it."""
 
-    def __init__(self, blobs: Blobs, thread: str) -> None:
+    def __init__(self, blobs: Blobs, folder: str) -> None:
         self._blobs = blobs
-        self._folder = f"results/{thread}"
+        self._folder = f"results/{folder}"
 
     def fit(self, result: ToolResult, room: Room) -> Fitted:
         """Show what the room allows, and store the rest."""

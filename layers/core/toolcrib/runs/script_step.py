@@ -45,7 +45,7 @@ class ScriptStep:
         """Give the script the results that it awaited, and journal what it does next."""
         if not lease.has_time(_STEP_S):
             return Next.HAND_OVER
-        advance = partial(self._advance, lease.thread.id, run, call)
+        advance = partial(self._advance, lease.thread.results_folder, run, call)
         done = list(lease.completed([lease.spawn(advance)], lambda: lease.is_over(run.id)))
         if not done:
             return Next.CONTINUE if lease.is_over(run.id) else Next.HAND_OVER
@@ -59,7 +59,7 @@ class ScriptStep:
             lease.add(result_entry(self._blobs, lease.thread, run, call, _result(call, outcome)))
         return Next.CONTINUE
 
-    def _advance(self, thread: str, run: Progress, call: Call) -> Paused | Finished:
+    def _advance(self, folder: str, run: Progress, call: Call) -> Paused | Finished:
         if not call.rounds:
             try:
                 checked_arguments(RUN_SCRIPT, call.input)
@@ -74,7 +74,7 @@ class ScriptStep:
             now=call.at,
             timezone=run.request.timezone,
         )
-        rounds = _Rounds(list(call.rounds), LongResults(self._blobs, thread))
+        rounds = _Rounds(list(call.rounds), LongResults(self._blobs, folder))
         return self._sandbox().advance(script, rounds)
 
 

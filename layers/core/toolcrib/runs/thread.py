@@ -166,6 +166,12 @@ class Thread:
     # Of the pages that have gone into this object.
     size_bytes: int = 0
 
+    @property
+    def results_folder(self) -> str:
+        """Where the results are stored that the conversation may read."""
+        segment = self.conversation.segment
+        return f"{self.id}/{segment.subfolder}" if segment and segment.subfolder else self.id
+
     def add(self, *entries: e.Entry) -> None:
         """Apply new entries. They count once the journal has saved the thread."""
         for entry in entries:

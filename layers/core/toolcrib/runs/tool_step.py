@@ -4,6 +4,7 @@ from functools import partial
 
 from toolcrib.catalog.arguments import checked_arguments
 from toolcrib.catalog.catalog import Catalog
+from toolcrib.catalog.target import is_personal
 from toolcrib.catalog.tool import READ_RESULT_TOOL, RUN_SCRIPT_TOOL, SEARCH_TOOL, Tool
 from toolcrib.claude.prompt import READ_RESULT
 from toolcrib.errors import Invalid, NotFound, RateLimited
@@ -92,6 +93,7 @@ class ToolStep:
             approved_route=call.approved_route,
             allowed_route=run.allowed_routes.get(call.tool),
             attended=attended,
+            user=run.request.user,
         )
         if call.starts and not (isinstance(verdict, gate.Allow) and _may_start_again(call, tool)):
             return call.abandon()
@@ -105,7 +107,7 @@ class ToolStep:
 
     def _read(self, lease: Lease, run: Progress, call: Call) -> e.Result:
         arguments = checked_arguments(READ_RESULT, call.input)
-        long_results = LongResults(self._blobs, lease.thread.id)
+        long_results = LongResults(self._blobs, lease.thread.results_folder)
         if not call.script:
             room = room_in(lease.thread.conversation, run.settings.segment_tokens)
             return long_results.read(arguments, room).entry(call)
@@ -118,7 +120,8 @@ class ToolStep:
             return Next.HAND_OVER
         for call, allow in batch:
             flags = {"repeatable": _repeatable(allow.tool), "read_only": allow.tool.read_only}
-            lease.add(e.Started(run=run.id, call_id=call.id, **flags))
+            as_user = run.request.user if is_personal(allow.tool.auth) else None
+            lease.add(e.Started(run=run.id, call_id=call.id, as_user=as_user, **flags))
         lease.save()
         if lease.is_over(run.id):
             return Next.CONTINUE

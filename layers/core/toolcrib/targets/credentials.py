@@ -2,6 +2,7 @@
 
 import base64
 import json
+import re
 import threading
 import time
 from collections.abc import Callable
@@ -23,6 +24,7 @@ from toolcrib.catalog.target import (
     OAuth2Auth,
     QueryAuth,
     SigV4Auth,
+    UserHeaderAuth,
     credentials_in,
 )
 from toolcrib.errors import Invalid, Unavailable
@@ -41,6 +43,13 @@ DEFAULT_TOKEN_LIFE_S = 300
 TOKEN_MARGIN_S = 60
 # A request that is sent again still has these headers from its last signature.
 _SIGNATURE_HEADERS = ("authorization", "x-amz-date", "x-amz-security-token", "x-amz-content-sha256")
+
+
+@dataclass(frozen=True)
+class Actor:
+    """Whom requests are made as. A source lists its tools as no user."""
+
+    user: str | None = None
 
 
 @dataclass
@@ -71,12 +80,12 @@ class Credentials:
     def secret(self, name: str, fresh: bool = False) -> str:
         return self._redactor.remember(self._secrets.get(name, fresh=fresh), name)
 
-    def authorize(self, auth: Auth, request: httpx2.Request, fresh: bool) -> None:
+    def authorize(self, auth: Auth, actor: Actor, request: httpx2.Request, fresh: bool) -> None:
         # A signature covers the rest of the request, so it is made last.
         for each in sorted(credentials_in(auth), key=lambda each: isinstance(each, SigV4Auth)):
-            self._add(each, request, fresh)
+            self._add(each, actor, request, fresh)
 
-    def _add(self, auth: Credential, request: httpx2.Request, fresh: bool) -> None:
+    def _add(self, auth: Credential, actor: Actor, request: httpx2.Request, fresh: bool) -> None:
         match auth:
             case BearerAuth():
                 _set(request, "Authorization", f"Bearer {self.secret(auth.secret, fresh)}")
@@ -99,6 +108,9 @@ class Credentials:
                 _set(request, "Authorization", f"Bearer {self._token(auth, request, fresh)}")
             case SigV4Auth():
                 self._sign(auth, request)
+            case UserHeaderAuth():
+                if actor.user is not None:
+                    _name_user(request, auth.name, actor.user)
             case _:
                 assert_never(auth)
 
@@ -191,6 +203,32 @@ def _in_url(secret: str) -> str:
 def _check_header(name: str, value: str) -> None:
     if not (value.isascii() and value.isprintable()):
         raise Invalid(f"The secret for the {name} header holds characters that a header cannot.")
+
+
+def _name_user(request: httpx2.Request, name: str, user: str) -> None:
+    # A server trims a header's value. A blank one would leave the shared account in force.
+    if not re.fullmatch(r"[!-~]([ -~]*[!-~])?", user):
+        raise Invalid(
+            f"The user's id cannot go in the {name} header: it must be ASCII, with no space at "
+            "either end. The tool was not called."
+        )
+    # Some servers, such as Gitea, let a field of the same name overrule the header.
+    if name.lower() in _field_names(request):
+        raise Invalid(f"An argument cannot set {name!r}, which names the user. Nothing was sent.")
+    request.headers[name] = user
+
+
+def _field_names(request: httpx2.Request) -> set[str]:
+    """Return the lower-case names in a request's query and form."""
+    media_type = request.headers.get("Content-Type", "").lower()
+    fields = request.url.query.decode("latin-1")
+    names = []
+    if "x-www-form-urlencoded" in media_type:
+        fields += "&" + request.content.decode("latin-1")
+    elif "multipart/" in media_type:
+        names = re.findall(r'(?i)\bname="?([^";\s]+)', request.content.decode("latin-1"))
+    names += [unquote_plus(pair.partition("=")[0]) for pair in re.split("[&;]", fields)]
+    return {name.lower() for name in names}
 
 
 def _set(request: httpx2.Request, name: str, value: str) -> None:

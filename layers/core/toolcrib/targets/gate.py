@@ -11,9 +11,13 @@ from toolcrib.access.caller import Caller
 from toolcrib.catalog.arguments import checked_arguments
 from toolcrib.catalog.catalog import Catalog
 from toolcrib.catalog.policy import destroys
-from toolcrib.catalog.target import HttpTarget
+from toolcrib.catalog.target import HttpTarget, is_personal
 from toolcrib.catalog.tool import Json, Tool
 from toolcrib.errors import Invalid, NotFound
+
+NO_USER = (
+    "The tool acts as the person who asks, and this request names no `user`. It was not called."
+)
 
 
 @dataclass(frozen=True)
@@ -52,6 +56,7 @@ def decide(
     approved_route: str | None = None,
     allowed_route: str | None = None,
     attended: bool = True,
+    user: str | None = None,
 ) -> Allow | Hold | Refuse:
     """Judge a call.
 
@@ -64,6 +69,8 @@ def decide(
         arguments = checked_arguments(tool, input)
     except Invalid as exc:
         return Refuse(str(exc))
+    if is_personal(tool.auth) and not user:
+        return Refuse(NO_USER)
     is_allowed = allowed_route is not None and allowed_route == route_of(tool)
     if tool.requires_approval and not (approved_route or is_allowed):
         if attended:

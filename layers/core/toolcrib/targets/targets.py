@@ -21,6 +21,7 @@ from toolcrib.catalog.target import (
     McpTarget,
     StdioServer,
     StdioTarget,
+    is_personal,
     secret_names,
     secrets_in_file,
 )
@@ -28,8 +29,9 @@ from toolcrib.catalog.tool import Json, Tool
 from toolcrib.errors import Invalid, ToolcribError
 from toolcrib.ports import Cloud, Secrets
 from toolcrib.targets import function
-from toolcrib.targets.credentials import Credentials, filled
+from toolcrib.targets.credentials import Actor, Authorize, Credentials, filled
 from toolcrib.targets.download import new_client
+from toolcrib.targets.gate import NO_USER
 from toolcrib.targets.given import GivenValues, ReadValues, Server, values_for
 from toolcrib.targets.http.call import send
 from toolcrib.targets.http.request import build_request
@@ -82,7 +84,8 @@ class Targets:
         """`given` has values that an import has just read. Otherwise the server's file has them."""
         given = given or values_for(server, self._secrets, self._read_values)
         try:
-            listing = self._mcp().list_tools(self._with_values(server, given), auth)
+            authorize = self._authorizer(auth, Actor())
+            listing = self._mcp().list_tools(self._with_values(server, given), authorize)
         except ToolcribError as exc:
             message = self._redaction(server, auth).text(str(exc))
             raise type(exc)(given.removed_from(message)) from None
@@ -90,7 +93,7 @@ class Targets:
 
     def authorize(self, auth: Auth, request: httpx2.Request) -> None:
         """Add credentials to a request that is no tool's call, such as one for a document."""
-        self._credentials.authorize(auth, request, fresh=False)
+        self._credentials.authorize(auth, Actor(), request, fresh=False)
 
     def close(self) -> None:
         with self._lock:
@@ -99,6 +102,9 @@ class Targets:
         for client in clients:
             if client is not None:
                 client.close()
+
+    def _authorizer(self, auth: Auth | None, actor: Actor) -> Authorize | None:
+        return partial(self._credentials.authorize, auth, actor) if auth else None
 
     def _redaction(self, target: BaseModel | None, auth: Auth | None) -> Redaction:
         """Call it once the secrets have been read, since it knows only those read so far."""
@@ -128,18 +134,20 @@ class Targets:
     def _dispatch(
         self, tool: Tool, arguments: Json, context: CallContext, deadline: float
     ) -> ToolResult:
+        if is_personal(tool.auth) and not context.user:
+            raise Invalid(NO_USER)
+        authorize = self._authorizer(tool.auth, Actor(context.user))
         match tool.target:
             case HttpTarget():
                 target = filled(tool.target, self._credentials.secret)
                 ready = tool.model_copy(update={"target": target})
                 request = build_request(self._http(), ready, arguments, context)
-                authorize = partial(self._credentials.authorize, tool.auth) if tool.auth else None
                 redaction = partial(self._redaction, tool.target, tool.auth)
                 return send(self._http(), tool, request, authorize, redaction, deadline)
             case McpTarget() | StdioTarget():
                 given = values_for(tool.target, self._secrets, self._read_values)
                 ready = tool.model_copy(update={"target": self._with_values(tool.target, given)})
-                return self._mcp().call(ready, arguments, context, deadline)
+                return self._mcp().call(ready, arguments, context, deadline, authorize)
             case LambdaTarget():
                 return function.invoke(self._cloud, tool, arguments, context, left_s(deadline))
             case None:
@@ -156,7 +164,5 @@ class Targets:
         from toolcrib.targets.mcp.clients import McpClients  # The SDK takes a second to import.
 
         with self._lock:
-            self._mcp_clients = self._mcp_clients or McpClients(
-                self._credentials.secret, self._credentials.authorize
-            )
+            self._mcp_clients = self._mcp_clients or McpClients(self._credentials.secret)
             return self._mcp_clients

@@ -15,6 +15,7 @@ from toolcrib.catalog.target import (
     FormStyle,
     HeaderAuth,
     QueryAuth,
+    UserHeaderAuth,
     credentials_in,
 )
 from toolcrib.catalog.tool import Json
@@ -201,6 +202,8 @@ def _filled_elsewhere(
     for credential in credentials_in(auth):
         if isinstance(credential, HeaderAuth | QueryAuth):
             filled.add((credential.type, credential.name.lower()))
+        elif isinstance(credential, UserHeaderAuth):
+            filled |= {(place, credential.name.lower()) for place in ("header", "query")}
     schemes = security_schemes(document.content)
     for node in schemes.values():
         with suppress(*FAULTS):

@@ -14,7 +14,6 @@ from functools import partial
 from typing import Any, TypeVar
 
 import anyio
-import httpx2
 import mcp_types as types
 from mcp import Client, InputRequiredRoundsExceededError, MCPError
 from mcp.client import session as sdk_session
@@ -22,7 +21,6 @@ from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
 from pydantic import ValidationError
 
 from toolcrib.catalog.target import (
-    Auth,
     McpServer,
     McpTarget,
     StdioServer,
@@ -258,13 +256,8 @@ class _Pool:
 class McpClients:
     """Thread-safe. The sessions live on an event loop of their own. Failures are ToolcribErrors."""
 
-    def __init__(
-        self,
-        secret: Callable[[str], str],
-        authorize: Callable[[Auth, httpx2.Request, bool], None],
-    ) -> None:
+    def __init__(self, secret: Callable[[str], str]) -> None:
         self._secret = secret
-        self._authorize = authorize
         self._pools: dict[str, _Pool] = {}
         self._open: set[Session] = set()
         self._closed = False
@@ -275,7 +268,12 @@ class McpClients:
         atexit.register(self.close)
 
     def call(
-        self, tool: Tool, arguments: Json, context: CallContext, deadline: float
+        self,
+        tool: Tool,
+        arguments: Json,
+        context: CallContext,
+        deadline: float,
+        authorize: Authorize | None = None,
     ) -> ToolResult:
         """`deadline` is on the monotonic clock."""
         target = tool.target
@@ -283,12 +281,13 @@ class McpClients:
         kind = McpServer if isinstance(target, McpTarget) else StdioServer
         server = kind.model_validate(target.model_dump(exclude={"tool"}))
         key = server.model_dump_json() + (tool.auth.model_dump_json() if tool.auth else "")
+        key += tool.source or ""  # A user may have connected another account to another source.
         server = with_secrets(server, self._secret)
         meta = {f"toolcrib/{name}": value for name, value in context.fields().items()}
 
         async def attempt() -> Json:
             pool = self._pools.setdefault(key, _Pool(server))
-            start = partial(self._start, server, tool.auth, pool.slots)
+            start = partial(self._start, server, authorize, pool.slots)
             session = pool.session((context.caller, context.user), server, start)
             try:
                 async with session.in_use(deadline, show_output=False):
@@ -318,14 +317,14 @@ class McpClients:
                 outcome = ""  # Mostly bad arguments, but some servers say it of their own output.
             return ToolResult.error(f"MCP error: {_cause_of(exc)}.{outcome}")
 
-    def list_tools(self, server: Server, auth: Auth | None) -> Json:
+    def list_tools(self, server: Server, authorize: Authorize | None) -> Json:
         """Return the server's `tools` as it sent them, its `description` and `instructions`."""
         server = with_secrets(server, self._secret)
         deadline = time.monotonic() + START_TIMEOUT_S
 
         async def listing() -> Json:
             # In a session of its own, since calls can change what a server lists in theirs.
-            session = self._start(server, auth, None)
+            session = self._start(server, authorize, None)
             try:
                 async with session.in_use(deadline, show_output=True):
                     return await session.list_tools()
@@ -364,8 +363,10 @@ class McpClients:
         except CancelledError:
             raise Unavailable(f"toolcrib is shutting down. {OUTCOME_UNKNOWN}") from None
 
-    def _start(self, server: Server, auth: Auth | None, slots: asyncio.Semaphore | None) -> Session:
-        session = Session(server, partial(self._authorize, auth) if auth else None, slots)
+    def _start(
+        self, server: Server, authorize: Authorize | None, slots: asyncio.Semaphore | None
+    ) -> Session:
+        session = Session(server, authorize, slots)
         self._open.add(session)
         session.task.add_done_callback(lambda _: self._open.discard(session))
         return session

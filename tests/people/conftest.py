@@ -1,0 +1,1 @@
+from tests.unit.runs.conftest import crib  # noqa: F401
