@@ -163,7 +163,7 @@ class App:
     def slack_inbox(self) -> SlackInbox:
         from toolcrib.delivery.slack_inbox import SlackInbox
 
-        return SlackInbox(self.backend, self.settings, self.runs, self.clock)
+        return SlackInbox(self.backend, self.settings, self.runs, self.agents, self.clock)
 
     @_part
     def agents(self) -> Agents:
@@ -195,7 +195,12 @@ class App:
         from toolcrib.runs.runs import Runs
 
         return Runs(
-            self.journal, self.backend.blobs, self.budgets, self._run_settings, self._check_run
+            self.journal,
+            self.backend.blobs,
+            self.budgets,
+            self._run_settings,
+            self.agents,
+            self._check_run,
         )
 
     @_part

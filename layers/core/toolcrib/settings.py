@@ -27,7 +27,8 @@ Words = Annotated[
 ]
 # A glob for tools' names, in which only `*` and `?` are special. A leading `!` excludes.
 Glob = Annotated[str, Field(pattern=r"^!?[A-Za-z0-9_*?-]{1,128}$")]
-_SlackMemberId = Annotated[str, Field(pattern=r"^[UW][A-Z0-9]+$")]
+SLACK_MEMBER_ID = r"^[UW][A-Z0-9]+$"
+_SlackMemberId = Annotated[str, Field(pattern=SLACK_MEMBER_ID)]
 
 log = logging.getLogger(__name__)
 

@@ -70,4 +70,4 @@ def test_no_copy_of_a_key_outlives_its_rotation_or_revocation(make_app):
     assert server.authenticate(second) == holder.caller
     admin.revoke("bot")
     assert_refused(second)
-    assert all(server.is_revoked(holder.caller) for _ in range(200))
+    assert all(server.current(holder.caller) is None for _ in range(200))

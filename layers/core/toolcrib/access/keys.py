@@ -45,9 +45,6 @@ class Keys:
                     return holder.caller
         raise Unauthenticated("This key is not valid. It may have been rotated or revoked.")
 
-    def is_revoked(self, caller: Caller) -> bool:
-        return self.current(caller) is None
-
     def current(self, caller: Caller) -> Caller | None:
         """Return the caller with the globs that its key has now, or None if that is revoked."""
         if caller.grant is None:

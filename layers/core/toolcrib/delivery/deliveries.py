@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Literal
 
 from pydantic import BaseModel, ConfigDict
 
-from toolcrib.access.caller import Caller
+from toolcrib.access.caller import SLACK_CALLER, Caller
 from toolcrib.alarms import move_alarm, set_alarm
 from toolcrib.delivery.destinations import Destinations
 from toolcrib.errors import Conflict, Invalid, NotFound, RateLimited, ToolcribError
@@ -26,7 +26,7 @@ from toolcrib.tables import Row, SpreadTable
 if TYPE_CHECKING:
     from toolcrib.runs.models import Run
 
-SLACK = "@slack"
+SLACK = SLACK_CALLER
 EVENTS = "@events"
 
 # The waits between attempts: about a day in all.

@@ -19,8 +19,17 @@ from toolcrib.catalog.tool import Json
 from toolcrib.delivery.deliveries import SLACK
 from toolcrib.delivery.slack import Workspace
 from toolcrib.delivery.slack_text import escape
-from toolcrib.errors import Conflict, Invalid, RateLimited, ToolcribError, Unavailable, explain
+from toolcrib.errors import (
+    Conflict,
+    Invalid,
+    NotFound,
+    RateLimited,
+    ToolcribError,
+    Unavailable,
+    explain,
+)
 from toolcrib.ports import Backend, Task
+from toolcrib.runs.agents import Agents
 from toolcrib.runs.models import RunRequest
 from toolcrib.runs.runs import Runs
 from toolcrib.settings import Settings
@@ -78,11 +87,17 @@ def slack_caller(settings: Settings) -> Caller:
 
 class SlackInbox:
     def __init__(
-        self, backend: Backend, settings: Settings, runs: Runs, clock: Callable[[], float]
+        self,
+        backend: Backend,
+        settings: Settings,
+        runs: Runs,
+        agents: Agents,
+        clock: Callable[[], float],
     ) -> None:
         self._backend = backend
         self._settings = settings
         self._runs = runs
+        self._agents = agents
         self._clock = clock
 
     def add(self, place: Place, job: Message | Notice | Update) -> None:
@@ -124,6 +139,7 @@ class SlackInbox:
             request = RunRequest(
                 message=message.text,
                 thread_id=_thread_id(place, message.ts),
+                agent=self._agents.name_in_channel(place.channel),
                 instructions=_INSTRUCTIONS,
                 user=place.user,
                 # Not the event's id: one message can arrive as two events.
@@ -134,7 +150,7 @@ class SlackInbox:
             run = self._runs.start(slack_caller(self._settings), request)
         except ValidationError as exc:
             return Notice(text=explain(exc.errors()))
-        except (Invalid, RateLimited) as exc:
+        except (Invalid, NotFound, RateLimited) as exc:
             return Notice(text=str(exc))
         self._send(Task("run", run.id))
         return None

@@ -12,6 +12,7 @@ from pydantic import BaseModel
 from toolcrib.catalog.tool import Json
 from toolcrib.delivery.slack_text import escape
 from toolcrib.ports import ABSENT, Store
+from toolcrib.settings import SLACK_MEMBER_ID
 from toolcrib.tables import SpreadTable
 from toolcrib.text import visible
 
@@ -89,7 +90,16 @@ def questions_for(calls: list[Json]) -> list[Question]:
 def may_decide(run: Json, call: Json, user: str, approve: bool, approvers: Collection[str]) -> bool:
     """Whoever asked may decide too, but only an approver may approve a destructive call."""
     needs_approver = approve and call["destructive"]
-    return user in approvers or (user == run["user"] and not needs_approver)
+    if user in _approvers_of(call, approvers):
+        return True
+    return not needs_approver and (user == run["user"] or user in approvers)
+
+
+def _approvers_of(call: Json, approvers: Collection[str]) -> Collection[str]:
+    """An agent's approvers take the place of the deployment's. Some may be keys, not people."""
+    if call.get("approvers") is None:
+        return approvers
+    return [name for name in call["approvers"] if re.fullmatch(SLACK_MEMBER_ID, name)]
 
 
 def approval_request(
@@ -98,8 +108,12 @@ def approval_request(
     """There is a button to approve only if the calls are shown, and someone may press it."""
     calls = question.waiting(run)
     destructive = any(call["destructive"] for call in calls.values())
+    # A run's destructive calls all have the same approvers, and share no message with others.
+    first = next(iter(calls.values()), {})
+    approvers = _approvers_of(first, approvers)
     it_is, it = ("It is", "it") if len(calls) == 1 else ("They are", "them")
-    elsewhere = f"An admin can approve {it} in the console or the CLI: run `{run['id']}`."
+    anyone = "An admin" if first.get("approvers") is None else "An approver's key"
+    elsewhere = f"{anyone} can approve {it} in the console or the CLI: run `{run['id']}`."
     if not question.shown:
         who = f"{it_is} too long to show here. {elsewhere}"
     elif not destructive:

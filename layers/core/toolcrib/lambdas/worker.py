@@ -18,7 +18,7 @@ from toolcrib.access.caller import LOCAL, QUEUE_CALLER, Caller
 from toolcrib.backends.aws.cloud import MAX_MESSAGE_BYTES
 from toolcrib.backends.aws.queue import send
 from toolcrib.bootstrap import AwsApp
-from toolcrib.errors import Conflict, Invalid, RateLimited, explain
+from toolcrib.errors import Conflict, Invalid, NotFound, RateLimited, explain
 from toolcrib.operations.keys import KeyRequest, create_key
 from toolcrib.ports import Task
 from toolcrib.runs.models import RunRequest
@@ -77,7 +77,7 @@ class Worker:
             log.info("job put off", extra={"job_id": job_id, "metric": "JobsPutOff"})
         except ValidationError as exc:
             self._refuse(record, job_id, explain(exc.errors()))
-        except Invalid as exc:
+        except (Invalid, NotFound) as exc:
             self._refuse(record, job_id, str(exc))
         else:
             log.info("job accepted", extra={"job_id": job_id, "run_id": run.id})

@@ -105,13 +105,13 @@ def list_runs(
 @operation("GET", "/v1/runs/{id}", "agent")
 def get_run(app: App, caller: Caller, id: str) -> Run:
     """Read a run."""
-    return app.runs.summary(caller, id).run
+    return app.runs.summary(caller, id, or_approver=True).run
 
 
 @operation("GET", "/v1/runs/{id}/events", "agent")
 def run_events(app: App, caller: Caller, id: str, cursor: str | None = None) -> Events:
     """Read a run's steps. To follow it, ask again with `next_cursor` until that is null."""
-    summary = app.runs.summary(caller, id)
+    summary = app.runs.summary(caller, id, or_approver=True)
     start, stop = max(position(cursor), summary.first_page), summary.last_page + 1
 
     def steps() -> Iterator[tuple[str, Events]]:
@@ -175,7 +175,7 @@ def settle(app: App, caller: Caller, run: Run, wait_s: float) -> Run:
             # Another process may be at work, and that sets no event here.
             if changed.wait(max(min(pause_s, until - time.monotonic()), 0)):
                 changed = app.journal.summaries.watch(run.id)
-            run = app.runs.summary(caller, run.id).run
+            run = app.runs.summary(caller, run.id, or_approver=True).run
             pause_s = min(pause_s * 1.5, 0.5)
             if time.monotonic() >= until:
                 break

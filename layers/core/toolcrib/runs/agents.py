@@ -75,11 +75,6 @@ class SavedAgent(Agent):
     # The route of each tool in `allow` when the agent was saved. A rule covers no other.
     routes: dict[str, str] = {}
 
-    def rules_for(self, tool: Tool) -> list[Rule]:
-        if tool.name not in self.routes or self.routes[tool.name] != route_of(tool):
-            return []
-        return [rule for rule in self.rules if rule.tool == tool.name]
-
 
 class Agents:
     def __init__(self, store: Store, catalog: Catalog) -> None:
@@ -143,6 +138,11 @@ class Agents:
         return Agent(**fields | {"stale_rules": sorted(stale)})
 
 
+def narrowed(caller: Caller, agent: Agent | None) -> Caller:
+    """Return the caller with only those of its tools that the agent has too."""
+    return caller.model_copy(update={"within": tuple(agent.tools)}) if agent else caller
+
+
 def check_agent(name: str, agent: Agent, tools: dict[str, Tool]) -> None:
     """Raise Invalid unless the agent may be saved. `tools` is the catalog, or enough of it."""
     if not re.fullmatch(NAME_PATTERN, name) or name == DEFAULT:
@@ -168,7 +168,7 @@ def check_agent(name: str, agent: Agent, tools: dict[str, Tool]) -> None:
 
 
 def _is_in_force(agent: SavedAgent, rule: Rule, tool: Tool | None) -> bool:
-    if tool is None or not agent.rules_for(tool):
+    if tool is None or agent.routes[rule.tool] != route_of(tool):
         return False
     try:
         rule.check(tool)

@@ -1,4 +1,4 @@
-"""Limits on what one caller may use.
+"""Limits on what one caller, or one agent, may use.
 
 One caller may make all of a stack's runs, so its counters are spread over shards, and each shard
 has an equal share of the limit. While every shard is within its share, so is their sum.
@@ -6,13 +6,15 @@ has an equal share of the limit. While every shard is within its share, so is th
 
 import math
 import random
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
+from typing import NamedTuple
 
 from toolcrib.access.caller import Caller
 from toolcrib.claude.usage import Usage
 from toolcrib.errors import RateLimited, Unavailable
 from toolcrib.ports import Store
+from toolcrib.runs.agents import Agent
 from toolcrib.settings import Settings
 from toolcrib.tables import CopiedTable, shards
 
@@ -20,15 +22,24 @@ _MINUTE_S = 60
 _DAY_S = 86_400
 
 
+class _Account(NamedTuple):
+    """Whose tokens are counted, and the setting that limits them."""
+
+    id: str
+    name: str
+    limit: float
+    setting: str
+
+
 class Budgets:
     def __init__(self, store: Store, settings: Settings, clock: Callable[[], float]) -> None:
         self._store = store
         self._settings = settings
         self._clock = clock
-        # A row for each caller and day in which a shard has used up its share of the tokens.
+        # A row for each account and day in which a shard has used up its share of the tokens.
         self._near_limit = CopiedTable(store, "budgets/near-limit", bool)
-        # For each caller, the day on which this process has found every shard within its share.
-        self._checked: dict[str, int] = {}
+        # For each account, the day on which this process has found every shard within its share.
+        self._checked: dict[_Account, int] = {}
 
     def count_start(self, caller: Caller) -> None:
         """Count a start in any shard that has room for it, or raise RateLimited."""
@@ -45,36 +56,49 @@ class Budgets:
             self._left_s(_MINUTE_S),
         )
 
-    def check_tokens(self, caller: Caller) -> None:
-        """Raise RateLimited if today's tokens are used up. Far from the limit, this is one read."""
-        limit, today = self._settings.caller_tokens_per_day, self._window(_DAY_S)
-        # A new process adds the shards up once regardless, since the limit may have been lowered.
-        if self._checked.get(caller.id) == today and not self._is_near_limit(caller):
+    def check_tokens(self, caller: Caller, agent: Agent | None = None) -> None:
+        """Raise RateLimited if today's tokens are used up. Far from a limit, it costs one read."""
+        for account in self._accounts(caller, agent):
+            if account.limit < math.inf:
+                self._check(account)
+
+    def spend(self, caller: Caller, usage: Usage, agent: Agent | None = None) -> None:
+        for account in self._accounts(caller, agent):
+            with suppress(Unavailable):  # Or a reply that is paid for would be asked for again.
+                partition = random.choice(_token_shards(account))
+                self._note_count(account, self._add(partition, _DAY_S, usage.budget_tokens))
+
+    def _accounts(self, caller: Caller, agent: Agent | None) -> Iterator[_Account]:
+        limit = self._settings.caller_tokens_per_day
+        yield _Account(caller.id, caller.name, limit, "TOOLCRIB_CALLER_TOKENS_PER_DAY")
+        if agent:
+            # With no limit it is counted all the same, in case it gets one later in the day.
+            name, own_limit = f"The agent {agent.name}", agent.tokens_per_day or math.inf
+            yield _Account(f"agent:{agent.name}", name, own_limit, "tokens_per_day")
+
+    def _check(self, account: _Account) -> None:
+        today = self._window(_DAY_S)
+        # A new process or a new limit has the shards added up once, since the limit may be lower.
+        if self._checked.get(account) == today and not self._is_near_limit(account):
             return
-        counts = [self._add(partition, _DAY_S, 0) for partition in _token_shards(caller)]
-        self._note_count(caller, max(counts))
-        self._checked[caller.id] = today
-        if sum(counts) >= limit:
+        counts = [self._add(partition, _DAY_S, 0) for partition in _token_shards(account)]
+        self._note_count(account, max(counts))
+        self._checked[account] = today
+        if sum(counts) >= account.limit:
             raise RateLimited(
-                f"{caller.name} has used today's {limit:,} tokens "
-                "(TOOLCRIB_CALLER_TOKENS_PER_DAY).",
+                f"{account.name} has used today's {account.limit:,} tokens ({account.setting}).",
                 self._left_s(_DAY_S),
             )
 
-    def spend(self, caller: Caller, usage: Usage) -> None:
-        with suppress(Unavailable):  # Or a reply that is paid for would be asked for again.
-            partition = random.choice(_token_shards(caller))
-            self._note_count(caller, self._add(partition, _DAY_S, usage.budget_tokens))
-
-    def _note_count(self, caller: Caller, count: int) -> None:
+    def _note_count(self, account: _Account, count: int) -> None:
         """If a shard has used up its share of the tokens, have every check add the shards up."""
-        share = self._settings.caller_tokens_per_day / len(_token_shards(caller))
-        if count >= share and not self._is_near_limit(caller):
-            key = f"{caller.id}/{self._window(_DAY_S)}"
+        share = account.limit / len(_token_shards(account))
+        if count >= share and not self._is_near_limit(account):
+            key = f"{account.id}/{self._window(_DAY_S)}"
             self._near_limit.save(key, True, expires_at=self._clock() + 2 * _DAY_S)
 
-    def _is_near_limit(self, caller: Caller) -> bool:
-        return bool(self._near_limit.copy(f"{caller.id}/{self._window(_DAY_S)}"))
+    def _is_near_limit(self, account: _Account) -> bool:
+        return bool(self._near_limit.copy(f"{account.id}/{self._window(_DAY_S)}"))
 
     def _add(self, partition: str, window_s: int, amount: int) -> int:
         window = self._window(window_s)
@@ -87,7 +111,7 @@ class Budgets:
         return math.ceil(window_s - self._clock() % window_s)
 
 
-def _token_shards(caller: Caller) -> list[str]:
+def _token_shards(account: _Account) -> list[str]:
     """The first is where 0.1.0 counted, so what was spent before an upgrade still counts."""
-    name = f"budgets/{caller.id}"
+    name = f"budgets/{account.id}"
     return [name, *shards(name)]

@@ -186,6 +186,8 @@ class Conversation:
                 self._answer(call, entry)
             case e.Retry(remedy="nudge"):
                 self._say(_NUDGE)
+            case e.Retry(remedy="output"):
+                self._say(f"[{entry.cause} Answer again, with the JSON value and nothing else.]")
             case e.Retry(remedy="segment"):
                 self.spoiled = True
             case e.Ended(status="completed"):

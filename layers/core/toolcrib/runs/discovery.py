@@ -1,5 +1,6 @@
 """Which tools Claude gets, and when."""
 
+import hashlib
 import secrets
 from collections.abc import Sequence
 
@@ -35,9 +36,13 @@ class Discovery:
 
     def segment(self, run: Progress, instructions: str | None, recap: str | None) -> e.Segment:
         caller, tool_search = run.caller, run.request.tool_search
-        sources, tools = self.opening(caller, tool_search, run.settings.segment_tokens)
+        sources, tools = self.opening(
+            caller, tool_search, run.settings.segment_tokens, run.agent.hot if run.agent else None
+        )
         # A tool of the catalog's that has this name keeps it.
-        scripts = not self._catalog.current([RUN_SCRIPT.name])
+        scripts = (not run.agent or run.agent.scripts) and not self._catalog.current(
+            [RUN_SCRIPT.name]
+        )
         if scripts:
             tools.insert(1, RUN_SCRIPT.definition())
         return e.Segment(
@@ -50,23 +55,45 @@ class Discovery:
             ),
             tools=tools,
             scripts=scripts,
+            chosen_by=_chosen_by(run),
             recap=recap,
             mid_run=run.began,
         )
 
     def opening(
-        self, caller: Caller, tool_search: ToolSearch, segment_tokens: int
+        self,
+        caller: Caller,
+        tool_search: ToolSearch,
+        segment_tokens: int,
+        hot: list[str] | None = None,
     ) -> tuple[str, list[Json]]:
-        """Return what a conversation begins with: a text on the sources, and its `tools`."""
+        """Return what a conversation begins with: a text on the sources, and its `tools`.
+
+        `hot` takes the place of the catalog's hot tools.
+        """
         overview = self._search.overview(caller)
         small = overview.count <= DIRECT_LOAD_TOOLS and tool_search == "toolcrib"
-        names = list(dict.fromkeys([*overview.hot, *(overview.first if small else ())]))
-        tools = self._catalog.current(names)
+        hot = overview.hot if hot is None else list(filter(caller.may_use, hot))
+        names = list(dict.fromkeys([*hot, *(overview.first if small else ())]))
+        tools = {name: tool for name, tool in self._catalog.current(names).items() if tool.callable}
         # A third of a segment at most. The rest can still be found.
         loaded = prompt.fitting((tools[name] for name in names if name in tools), segment_tokens)
         sources = self._briefing.list_sources(overview.groups)
         introductions = self._briefing.introduce(tools[each["name"]] for each in loaded)
         return f"{sources}\n{introductions}".strip(), prompt.own_tools(tool_search, loaded)
+
+    def has_other_tools(self, run: Progress, conversation: Conversation) -> bool:
+        """Whether other globs or another agent call for other tools than Claude was sent."""
+        sent = conversation.segment
+        if sent is None or sent.chosen_by == _chosen_by(run):
+            return False
+        hidden = [name for name in conversation.tools if not run.caller.may_use(name)]
+        if self._catalog.current(hidden):
+            return True
+        if sent.chosen_by is None and not run.agent:
+            return False  # An earlier release worded it otherwise, which is no reason to end it.
+        fresh = self.segment(run, sent.instructions, None)
+        return (fresh.system, fresh.tools) != (sent.system, sent.tools)
 
     def is_outdated(self, conversation: Conversation) -> bool:
         """Whether Claude sees a schema that has changed since."""
@@ -175,6 +202,11 @@ class Discovery:
             definitions=[tool for tool in kept if tool["name"] not in conversation.tools],
             remark=" ".join(remarks) or None,
         )
+
+
+def _chosen_by(run: Progress) -> str:
+    hot, scripts = (run.agent.hot, run.agent.scripts) if run.agent else (None, True)
+    return hashlib.sha256(repr((run.caller.globs, hot, scripts)).encode()).hexdigest()[:16]
 
 
 def _describes(sent_schema: Json, tool: Tool) -> bool:

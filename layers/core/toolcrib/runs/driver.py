@@ -100,9 +100,11 @@ class Driver:
             return Next.HAND_OVER
 
     def _step(self, lease: Lease, run: Progress) -> Next:
+        if caller := self._keys.current(run.accepted.caller):
+            run.act_as(caller)
         if run.attempts >= MAX_ATTEMPTS:
             lease.add(failed(run, f"{MAX_ATTEMPTS} model calls gave no usable reply."))
-        elif self._keys.is_revoked(run.caller):
+        elif caller is None:
             lease.add(failed(run, "The key that started this run has been revoked."))
         elif run.result is None and (error := run.settings.overtime(run.worked_s)):
             lease.add(ran_out(run, error))

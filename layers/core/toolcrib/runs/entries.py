@@ -4,7 +4,7 @@ They are stored, so a new field needs a default, and no field may change its mea
 """
 
 import json
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
@@ -30,6 +30,8 @@ class Request(BaseModel):
 
     message: Blocks
     thread_id: str | None = None
+    agent: str | None = None
+    output_schema: Json | None = None
     instructions: str | None = None
     user: str | None = None
     user_name: str | None = None
@@ -86,6 +88,8 @@ class Segment(_Entry):
     mid_run: bool = False
     # Whether `tools` has toolcrib's own `run_script`.
     scripts: bool = False
+    # A digest of what chose its tools: globs, and an agent's settings. Format 1 had none.
+    chosen_by: str | None = None
     # The results that Claude has not seen yet, whole, and the pages of their documents.
     unseen: list[Json] = []
     pages: int = 0
@@ -158,12 +162,13 @@ class Retry(_Entry):
     """A step failed and is taken again: later, in a new segment, or after a nudge to Claude.
 
     A pause is a job's wait for what is no fault of its own. It uses up neither attempts nor time.
+    With `output`, Claude is told the cause, which is why its answer did not fit the schema.
     Only format 1 asked for more room.
     """
 
     type: Literal["retry"] = "retry"
     cause: str
-    remedy: Literal["wait", "room", "segment", "nudge", "pause"] = "wait"
+    remedy: Literal["wait", "room", "segment", "nudge", "pause", "output"] = "wait"
     not_before: float = 0
 
 
@@ -230,6 +235,7 @@ class Ended(_Entry):
     type: Literal["ended"] = "ended"
     status: Literal["completed", "failed", "cancelled"]
     text: str | None = None
+    output: Any = None
     error: str | None = None
     # Claude would not take the conversation as it is, so the next run needs a new segment.
     spoiled: bool = False

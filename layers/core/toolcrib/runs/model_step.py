@@ -12,9 +12,9 @@ from toolcrib.catalog.tool import Json
 from toolcrib.claude import stream
 from toolcrib.claude.prompt import BROKE_OFF, message_context
 from toolcrib.claude.usage import Usage
-from toolcrib.errors import RateLimited
+from toolcrib.errors import Invalid, RateLimited
 from toolcrib.runs import entries as e
-from toolcrib.runs import recap
+from toolcrib.runs import output, recap
 from toolcrib.runs.budgets import Budgets
 from toolcrib.runs.conversation import (
     BYTES_PER_TOKEN,
@@ -100,6 +100,8 @@ class ModelStep:
             lease.add(self._discovery.offer(run, conversation))
         else:
             request = request_for(conversation, MAX_TOKENS)
+            if run.agent and run.agent.effort:
+                request["output_config"] = {"effort": run.agent.effort}
             match self._ask(lease, run, request, _input_tokens(conversation)):
                 case Next() as unanswered:
                     return unanswered
@@ -118,6 +120,8 @@ class ModelStep:
         if not run.began and conversation.awaits_server_tool:
             return True
         if not run.began and not _has_instructions(segment, run.settings.instructions):
+            return True
+        if not run.began and self._discovery.has_other_tools(run, conversation):
             return True
         tokens = conversation.tokens + (0 if run.began else estimate_tokens(run.request.message))
         is_full = tokens > run.settings.segment_tokens or not conversation.media.fits_a_request
@@ -190,7 +194,7 @@ class ModelStep:
             given_up.set()
             reply.hang_up()
             usage = reply.usage
-            self._budgets.spend(run.caller, usage)  # A call that is given up is billed too.
+            self._budgets.spend(run.caller, usage, run.agent)  # A call given up is billed too.
         outcome: stream.Answer | stream.Failure | None = call.result() if done else None
         answered = isinstance(outcome, stream.Answer)
         if answered or usage.tokens:
@@ -213,7 +217,7 @@ class ModelStep:
             lease.add(ran_out(run, error))
             return False
         try:
-            self._budgets.check_tokens(run.caller)
+            self._budgets.check_tokens(run.caller, run.agent)
         except RateLimited as exc:
             if run.is_job:
                 _pause(lease, run, str(exc), exc.retry_after_s)
@@ -274,7 +278,9 @@ def _has_instructions(segment: e.Segment, operator_instructions: str) -> bool:
 
 
 def _context(run: Progress) -> str:
-    return message_context(run.accepted.at, run.request.timezone, run.request.user_name)
+    context = message_context(run.accepted.at, run.request.timezone, run.request.user_name)
+    schema = run.output_schema
+    return context if schema is None else f"{context}\n{output.request_for_output(schema)}"
 
 
 def _began(run: Progress, old_instructions: str | None) -> e.Began:
@@ -296,7 +302,7 @@ def _on_answer(run: Progress, conversation: Conversation, answer: stream.Answer)
         case "pause_turn" if "tool_use" not in kinds:
             return [reply] if kinds else []
         case "end_turn" | "stop_sequence" if text := text_of(answer.content):
-            return [reply, e.Ended(run=run.id, status="completed", text=text)]
+            return [reply, _on_final_text(run, text)]
         case "end_turn" | "stop_sequence":
             was_nudged = any(retry.remedy == "nudge" for retry in run.retries)
             if was_nudged or conversation.awaits_server_tool:
@@ -312,6 +318,17 @@ def _on_answer(run: Progress, conversation: Conversation, answer: stream.Answer)
             return [failed(run, why, spoiled=True, refused=True)]
         case other:
             return [failed(run, f"Claude's reply is unusable. Its stop reason is {other}.")]
+
+
+def _on_final_text(run: Progress, text: str) -> e.Ended | e.Retry:
+    schema = run.output_schema
+    try:
+        value = None if schema is None else output.read_output(text, schema)
+    except Invalid as exc:
+        if run.misfits + 1 < output.MAX_ANSWERS:
+            return e.Retry(run=run.id, cause=str(exc), remedy="output")
+        return failed(run, f"None of {output.MAX_ANSWERS} answers fit output_schema. {exc}")
+    return e.Ended(run=run.id, status="completed", text=text, output=value)
 
 
 def _outgrown(run: Progress, conversation: Conversation, cause: str) -> e.Entry:

@@ -1,6 +1,6 @@
 """A run as callers see it."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 from zoneinfo import ZoneInfo
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator
@@ -10,6 +10,7 @@ from toolcrib.catalog.values import check_value
 from toolcrib.claude.prompt import ToolSearch
 from toolcrib.claude.usage import Usage
 from toolcrib.errors import Invalid
+from toolcrib.runs.output import check_schema
 from toolcrib.targets.result import ToolResult
 
 # API Gateway gives up at 29 s.
@@ -26,6 +27,10 @@ class RunRequest(BaseModel):
     message: str = Field(max_length=200_000)
     thread_id: Label | None = None
     """Any text, such as a chat's id. Without one, the run starts a new thread."""
+    agent: Label | None = None
+    """The name of the agent that answers. Without one, the deployment's settings hold."""
+    output_schema: Json | None = None
+    """A JSON Schema. The run's `output` fits it, or the run fails."""
     instructions: str | None = Field(None, max_length=50_000)
     """For Claude. They hold in the thread until a later run gives others."""
     user: Label | None = None
@@ -59,6 +64,16 @@ class RunRequest(BaseModel):
         except (KeyError, ValueError, OSError):
             raise ValueError("must be an IANA time zone, such as Europe/Berlin") from None
 
+    @field_validator("output_schema")
+    @classmethod
+    def _is_a_schema(cls, schema: Json | None) -> Json | None:
+        try:
+            if schema is not None:
+                check_schema(schema)
+        except Invalid as exc:
+            raise ValueError(str(exc)) from None
+        return schema
+
     @field_validator("metadata")
     @classmethod
     def _small(cls, metadata: Json | None) -> Json | None:
@@ -76,6 +91,8 @@ class Pending(BaseModel):
     input: Json
     destructive: bool
     expires_at: float
+    # If the run's agent says who must approve this call: their keys' names and Slack ids.
+    approvers: list[str] | None = Field(None, exclude_if=lambda names: names is None)
 
 
 class Decision(BaseModel):
@@ -97,6 +114,8 @@ class Run(BaseModel):
     thread_id: str
     status: RunStatus
     text: str | None = None
+    # The value in `text`, if the run had an output schema and has completed.
+    output: Any = None
     pending: list[Pending] = []
     # While calls are pending: the text of Claude's reply that made them, if it had any.
     explanation: str | None = None
@@ -105,6 +124,7 @@ class Run(BaseModel):
     # Only for a direct call.
     result: ToolResult | None = None
     caller: str
+    agent: str | None = None
     user: str | None = None
     metadata: Json | None = None
     created_at: float

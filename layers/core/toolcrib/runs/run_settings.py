@@ -1,12 +1,13 @@
 """The settings that a run was accepted with. Whichever process works it goes by these."""
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 
 from toolcrib.claude.usage import Usage
+from toolcrib.runs.agents import SavedAgent
 
 
 class RunSettings(BaseModel):
-    """Each field is a copy of the setting with its name."""
+    """Each field but `agent` is a copy of the setting with its name, or the agent's own."""
 
     model_config = ConfigDict(frozen=True, from_attributes=True)
 
@@ -19,6 +20,14 @@ class RunSettings(BaseModel):
     segment_tokens: int
     approval_seconds: int
     thread_days: float
+    agent: SavedAgent | None = Field(None, exclude_if=lambda agent: agent is None)
+
+    def with_agent(self, agent: SavedAgent) -> "RunSettings":
+        instructions = "\n\n".join(filter(None, [self.instructions, agent.instructions]))
+        # Every run stores this, so it leaves out what only serves to choose the agent.
+        kept = agent.model_copy(update={"callers": [], "slack_channels": [], "instructions": ""})
+        fields = {"model": agent.model or self.model, "instructions": instructions, "agent": kept}
+        return self.model_copy(update=fields)
 
     @property
     def out_of_tokens(self) -> str:

@@ -5,12 +5,13 @@ import secrets
 from collections.abc import Callable
 from contextlib import suppress
 
-from toolcrib.access.caller import QUEUE_CALLER, Caller
+from toolcrib.access.caller import QUEUE_CALLER, SLACK_CALLER, Caller
 from toolcrib.catalog.tool import Json
 from toolcrib.claude.stream import check_model
-from toolcrib.errors import Conflict, Invalid, NotFound, RateLimited
+from toolcrib.errors import Conflict, Forbidden, Invalid, NotFound, RateLimited
 from toolcrib.ports import Blobs
 from toolcrib.runs import entries as e
+from toolcrib.runs.agents import Agents, narrowed
 from toolcrib.runs.budgets import Budgets
 from toolcrib.runs.conversation import Call
 from toolcrib.runs.journal import Journal
@@ -31,12 +32,14 @@ class Runs:
         blobs: Blobs,
         budgets: Budgets,
         settings: RunSettings,
+        agents: Agents,
         check: Callable[[Caller, RunRequest], None],
     ) -> None:
         self._journal = journal
         self._blobs = blobs
         self._budgets = budgets
         self._settings = settings
+        self._agents = agents
         self._check = check
 
     def start(self, caller: Caller, request: RunRequest, call: Json | None = None) -> Run:
@@ -57,9 +60,13 @@ class Runs:
         if key and (earlier := self._repeated(accepted)):
             return earlier
         if call is None:
-            check_model(self._settings.model)
-            self._check(caller, request)
-            self._budgets.check_tokens(caller)
+            settings = self._settings
+            if request.agent:
+                settings = settings.with_agent(self._agents.for_caller(request.agent, caller))
+                accepted = accepted.model_copy(update={"settings": settings})
+            check_model(settings.model)
+            self._check(narrowed(caller, settings.agent), request)
+            self._budgets.check_tokens(caller, settings.agent)
         self._budgets.count_start(caller)
 
         thread_id = request.thread_id or f"thread_{secrets.token_hex(12)}"
@@ -77,20 +84,24 @@ class Runs:
                 if earlier := self._repeated(accepted):
                     return earlier
 
-    def summary(self, caller: Caller, run_id: str) -> RunSummary:
-        summary = self._journal.summaries.get(run_id)
-        if summary is None or (summary.owner != caller.id and caller.role != "admin"):
-            raise NotFound(f"There is no run {run_id!r}.")
-        return summary
+    def summary(self, caller: Caller, run_id: str, *, or_approver: bool = False) -> RunSummary:
+        """Return it to its owner or an admin, and if asked, to an approver that it has needed."""
+        if summary := self._journal.summaries.get(run_id):
+            is_approver = or_approver and caller.name in (summary.approvers or ())
+            if summary.owner == caller.id or caller.role == "admin" or is_approver:
+                return summary
+        raise NotFound(f"There is no run {run_id!r}.")
 
     def decide(self, caller: Caller, run_id: str, call_ids: list[str], decision: Decision) -> Run:
         """Decide all of these calls, or none if any of them is not waiting for approval."""
 
         def change(thread: Thread, run: Progress) -> None:
             calls = [_pending(thread, run, id, "approval") for id in dict.fromkeys(call_ids)]
+            for call in calls:
+                _check_decider(run, call, caller, decision)
             _decide(thread, calls, caller, decision)
 
-        return self._change(caller, run_id, change)
+        return self._change(caller, run_id, change, or_approver=True)
 
     def give_result(self, caller: Caller, run_id: str, call_id: str, result: ToolResult) -> Run:
         def change(thread: Thread, run: Progress) -> None:
@@ -138,14 +149,19 @@ class Runs:
         return None
 
     def _change(
-        self, caller: Caller, run_id: str, change: Callable[[Thread, Progress], None]
+        self,
+        caller: Caller,
+        run_id: str,
+        change: Callable[[Thread, Progress], None],
+        *,
+        or_approver: bool = False,
     ) -> Run:
-        summary = self.summary(caller, run_id)
+        summary = self.summary(caller, run_id, or_approver=or_approver)
         while True:
             thread = self._journal.reload(summary.thread)
             run = thread.runs.get(run_id) if thread else None
             if thread is None or run is None or run.ended:
-                ended = self.summary(caller, run_id).run
+                ended = self.summary(caller, run_id, or_approver=or_approver).run
                 why = f" {ended.error}" if ended.error else ""
                 raise Conflict(f"The run {run_id} has ended as {ended.status}.{why}")
             change(thread, run)
@@ -173,6 +189,22 @@ def _pending(thread: Thread, run: Progress, call_id: str, kind: str) -> Call:
     if call.held.expires_at <= thread.clock():
         raise Conflict(f"The call {call_id} has expired.")
     return call
+
+
+def _check_decider(run: Progress, call: Call, by: Caller, decision: Decision) -> None:
+    """An agent's approvers alone approve its destructive calls, and they decide on no others."""
+    approvers = run.approvers_of(call.held) if call.held else None
+    # Slack has signed for its user. Any other caller could name whom it likes.
+    who = decision.user if by.name == SLACK_CALLER else by.name
+    if approvers is not None and who in approvers:
+        return
+    if approvers is not None and decision.approve:
+        raise Forbidden(
+            f"The call {call.id} is destructive, so one of the agent's approvers, other than "
+            f"whoever asked, must approve it: {', '.join(approvers) or 'there is none'}."
+        )
+    if by.id != run.caller.id and by.role != "admin":
+        raise Forbidden(f"The call {call.id} is for {run.caller.name} to decide.")
 
 
 def _decide(thread: Thread, calls: list[Call], by: Caller, decision: Decision) -> None:

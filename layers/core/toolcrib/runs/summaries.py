@@ -28,6 +28,8 @@ class RunSummary(BaseModel):
     called: list[str]
     # A run can be cancelled while a call is under way. Its result may follow until this time.
     results_until: float = 0
+    # The agent's approvers, once a call has waited for them.
+    approvers: list[str] | None = None
 
 
 class Summaries:
@@ -68,6 +70,7 @@ class Summaries:
             last_page=thread.head.length,
             searches=run.searches,
             called=run.called,
+            approvers=run.approvers if run.has_asked_approvers else None,
             results_until=run.last_at + _LONGEST_CALL_S if thread.under_way(run) else 0,
         )
         key = _list_key(run.accepted)

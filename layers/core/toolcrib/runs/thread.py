@@ -5,10 +5,12 @@ from dataclasses import dataclass, field
 
 from pydantic import BaseModel
 
-from toolcrib.access.caller import QUEUE_CALLER, Caller
+from toolcrib.access.caller import QUEUE_CALLER, SLACK_CALLER, Caller
+from toolcrib.catalog.tool import Json
 from toolcrib.claude.usage import Usage
 from toolcrib.ports import ABSENT, Task
 from toolcrib.runs import entries as e
+from toolcrib.runs.agents import SavedAgent, narrowed
 from toolcrib.runs.conversation import PREFETCH_ID, Call, Conversation, text_of
 from toolcrib.runs.models import Pending, Run, RunStatus
 from toolcrib.runs.run_settings import RunSettings
@@ -75,13 +77,44 @@ class Progress:
     # The tools that a person has allowed for the rest of the run, each with its route at the time.
     allowed_routes: dict[str, str] = field(default_factory=dict)
 
+    # How many of Claude's answers did not fit the output schema.
+    misfits: int = 0
+    # Whether a call has waited for the agent's approvers, who may read the run from then on.
+    has_asked_approvers: bool = False
+    # Who asked, with the tools that the run may use now.
+    caller: Caller = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.act_as(self.accepted.caller)
+
+    def act_as(self, caller: Caller) -> None:
+        """Go by these globs, narrowed by the agent's. A key's may be edited while its run waits."""
+        self.caller = narrowed(caller, self.agent)
+
     @property
     def id(self) -> str:
         return self.accepted.run
 
     @property
-    def caller(self) -> Caller:
-        return self.accepted.caller
+    def agent(self) -> SavedAgent | None:
+        return self.settings.agent
+
+    @property
+    def output_schema(self) -> Json | None:
+        if self.request.output_schema is None and self.agent:
+            return self.agent.output_schema
+        return self.request.output_schema
+
+    @property
+    def approvers(self) -> list[str] | None:
+        """Who alone may approve a destructive call, if the agent says so. Never whoever asked."""
+        if not (self.agent and self.agent.approvers):
+            return None
+        asker = self.request.user if self.caller.name == SLACK_CALLER else self.caller.name
+        return [name for name in self.agent.approvers if name != asker]
+
+    def approvers_of(self, held: e.Held) -> list[str] | None:
+        return self.approvers if held.kind == "approval" and held.destructive else None
 
     @property
     def request(self) -> e.Request:
@@ -111,6 +144,7 @@ class Progress:
                 self.paused_since = self.paused_since or entry.at
             case e.Retry():
                 self.retries.append(entry)
+                self.misfits += entry.remedy == "output"
             case e.Replied():
                 self.attempts, self.retries, self.paused_since = 0, [], None
                 self.said = text_of(entry.content)
@@ -121,6 +155,7 @@ class Progress:
                 self.script_calls += len(entry.calls)
             case e.Held():
                 self.has_waited = True
+                self.has_asked_approvers |= bool(self.approvers_of(entry))
             case e.Result() if call:
                 self._note(call, entry)
             case e.Ended():
@@ -224,6 +259,7 @@ class Thread:
                 input=call.input,
                 destructive=call.held.destructive,
                 expires_at=call.held.expires_at,
+                approvers=run.approvers_of(call.held),
             )
             for call in self.conversation.open_calls
             if call.held and call.run == run.id and not run.ended
@@ -240,12 +276,14 @@ class Thread:
             thread_id=self.head.thread_id,
             status=self.status(run),
             text=run.ended.text if run.ended else None,
+            output=run.ended.output if run.ended else None,
             pending=pending,
             explanation=run.said if pending and run.said else None,
             usage=run.usage,
             error=run.ended.error if run.ended else None,
             result=run.result,
             caller=run.caller.name,
+            agent=run.request.agent,
             user=run.request.user,
             metadata=run.request.metadata,
             created_at=run.accepted.at,

@@ -92,6 +92,8 @@ class ToolStep:
             call.input,
             approved_route=call.approved_route,
             allowed_route=run.allowed_routes.get(call.tool),
+            rules=run.agent.rules if run.agent else (),
+            rules_route=run.agent.routes.get(call.tool) if run.agent else None,
             attended=attended,
             user=run.request.user,
         )

@@ -4,6 +4,7 @@ It goes by the catalog as it is now, whatever Claude was shown or a person was a
 """
 
 import hashlib
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -14,6 +15,7 @@ from toolcrib.catalog.policy import destroys
 from toolcrib.catalog.target import HttpTarget, is_personal
 from toolcrib.catalog.tool import Json, Tool
 from toolcrib.errors import Invalid, NotFound
+from toolcrib.targets.rules import Rule
 
 NO_USER = (
     "The tool acts as the person who asks, and this request names no `user`. It was not called."
@@ -55,6 +57,8 @@ def decide(
     *,
     approved_route: str | None = None,
     allowed_route: str | None = None,
+    rules: Sequence[Rule] = (),
+    rules_route: str | None = None,
     attended: bool = True,
     user: str | None = None,
 ) -> Allow | Hold | Refuse:
@@ -62,6 +66,7 @@ def decide(
 
     `approved_route` is the tool's route when a person approved this call, and `allowed_route` its
     route when a person allowed it for the whole run. A tool that has left it is held again.
+    Likewise an agent's `rules` hold only at `rules_route`, where the tool was when they were saved.
     """
     if approved_route and not _covers(approved_route, tool):
         return Refuse("The tool has changed since approval was asked for. It was not called.")
@@ -72,10 +77,14 @@ def decide(
     if is_personal(tool.auth) and not user:
         return Refuse(NO_USER)
     is_allowed = allowed_route is not None and allowed_route == route_of(tool)
+    has_moved = rules_route is not None and rules_route != route_of(tool)
+    if rules_route is not None and not has_moved:
+        is_allowed = is_allowed or any(rule.matches(tool, arguments) for rule in rules)
     if tool.requires_approval and not (approved_route or is_allowed):
         if attended:
             return Hold(tool, "approval")
-        return Refuse("The call was declined: it needs approval, and nobody attends.")
+        why = " The tool has changed since the agent's rule for it was saved." if has_moved else ""
+        return Refuse(f"The call was declined: it needs approval, and nobody attends.{why}")
     return Allow(tool, arguments) if tool.target else Hold(tool, "tool_result")
 
 
