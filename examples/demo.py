@@ -1,4 +1,4 @@
-"""`make demo`: import an API, ask something that takes two of its tools, and watch."""
+"""`make demo`: import an API, ask something that takes two of its tools, then watch a script."""
 
 import json
 import os
@@ -18,6 +18,14 @@ from toolcrib.operations.tools import list_tools
 
 START, END = "2027-03-01", "2027-04-15"
 QUESTION = f"How many working days are there from {START} to {END}, in Roman numerals?"
+SECOND_QUESTION = "Which quarter of 2027 has the most working days?"
+SCRIPT = """\
+import asyncio
+quarters = [("01-01", "03-31"), ("04-01", "06-30"), ("07-01", "09-30"), ("10-01", "12-31")]
+spans = [{"start": f"2027-{start}", "end": f"2027-{end}"} for start, end in quarters]
+days = await asyncio.gather(*[call("toolbox__business_days", span) for span in spans])
+best = [f"Q{n}" for n, count in enumerate(days, 1) if count == max(days)]
+print(" and ".join(best), "with", max(days))"""
 
 
 def main() -> None:
@@ -29,7 +37,7 @@ def main() -> None:
             print("ANTHROPIC_API_KEY is set, so this talks to Claude.")
         else:
             print("ANTHROPIC_API_KEY is not set, so a scripted stand-in plays Claude's part.")
-            print("The import, the searches and the tool calls are real.")
+            print("The import, the searches, the script and the tool calls are real.")
             standin = stack.enter_context(Standin())
             standin.policy = play_claude
             os.environ.update(ANTHROPIC_BASE_URL=standin.url, ANTHROPIC_API_KEY=standin.api_key)
@@ -37,6 +45,7 @@ def main() -> None:
         run("import", f"{serve_toolbox()}/openapi.json")
         run("ask", QUESTION)
         show_saving(stack.enter_context(toolcrib.Client()))
+        run("ask", SECOND_QUESTION)
 
 
 def serve_toolbox() -> str:
@@ -53,11 +62,13 @@ def run(command: str, argument: str) -> None:
 
 
 def play_claude(request: Request) -> Reply:
-    """Search for each of the two tools unless it is loaded, call it, and use its result."""
+    """Search for each tool unless it is loaded, call it or write a script, and use its result."""
     blocks = [block for message in request.messages for block in message["content"]]
     results = {b["tool_use_id"]: b["content"] for b in blocks if b["type"] == "tool_result"}
     got = {b["name"]: results[b["id"]] for b in blocks if b["type"] == "tool_use"}
     days, numeral = got.get("toolbox__business_days"), got.get("toolbox__roman_numeral")
+    if printed := got.get("run_script"):
+        return say(f"{printed.strip()} working days.")
     if numeral:
         return say(f"There are {days} working days, which is {json.loads(numeral)}.")
     if days:
@@ -65,9 +76,11 @@ def play_claude(request: Request) -> Reply:
     else:
         name, query = "toolbox__business_days", "count working days"
         arguments = {"start": START, "end": END}
-    if name in request.loaded:
-        return call(name, arguments)
-    return call("search_tools", {"query": query, "limit": 3})
+    if name not in request.loaded:
+        return call("search_tools", {"query": query, "limit": 3})
+    if SECOND_QUESTION in json.dumps(request.messages):
+        return call("run_script", {"code": SCRIPT})
+    return call(name, arguments)
 
 
 def show_saving(client: toolcrib.Client) -> None:

@@ -28,7 +28,7 @@ app = FastAPI(title="toolbox")
 
 
 def tool(function: F) -> F:
-    """Serve a function as a GET operation, which toolcrib takes to be read-only."""
+    """Serve a function as a GET operation. It is read-only if its summary opens as a read."""
     name = function.__name__
     return app.get(f"/{name}", operation_id=name, summary=function.__doc__)(function)
 
@@ -53,7 +53,7 @@ def date_after(start: Day, days: int) -> date:
 
 @tool
 def weekday(day: Day) -> str:
-    """Name the day of the week on which a date falls."""
+    """Find the day of the week on which a date falls."""
     return f"{day:%A}"
 
 
@@ -65,25 +65,25 @@ def week_number(day: Day) -> int:
 
 @tool
 def is_leap_year(year: int) -> bool:
-    """Tell whether a year has 366 days."""
+    """Check whether a year has 366 days."""
     return calendar.isleap(year)
 
 
 @tool
 def current_time() -> datetime:
-    """Tell the date and time now, in UTC."""
+    """Get the date and time now, in UTC."""
     return datetime.now(UTC)
 
 
 @tool
 def time_of_timestamp(seconds: int) -> datetime:
-    """Turn a Unix timestamp into a date and time."""
+    """Find the date and time of a Unix timestamp."""
     return datetime.fromtimestamp(seconds, UTC)
 
 
 @tool
 def roman_numeral(number: Small) -> str:
-    """Write a number in Roman numerals."""
+    """Show a number in Roman numerals."""
     values = [1000, 900, 500, 400, 100, 90, 50, 40, 10, 9, 5, 4, 1]
     signs = ["M", "CM", "D", "CD", "C", "XC", "L", "XL", "X", "IX", "V", "IV", "I"]
     numeral = ""
@@ -95,7 +95,7 @@ def roman_numeral(number: Small) -> str:
 
 @tool
 def prime_factors(number: Small) -> list[int]:
-    """Split a number into its prime factors."""
+    """List the prime factors of a number."""
     factor = next((n for n in range(2, number + 1) if number % n == 0), None)
     return [factor, *prime_factors(number // factor)] if factor else []
 
@@ -120,25 +120,25 @@ def combinations(items: Small, chosen: Small) -> int:
 
 @tool
 def square_root(number: Annotated[float, Query(ge=0)]) -> float:
-    """Take the square root of a number."""
+    """Find the square root of a number."""
     return math.sqrt(number)
 
 
 @tool
 def binary_digits(number: int) -> str:
-    """Write an integer in base 2."""
+    """Show an integer in base 2."""
     return f"{number:b}"
 
 
 @tool
 def hexadecimal_digits(number: int) -> str:
-    """Write an integer in base 16."""
+    """Show an integer in base 16."""
     return f"{number:x}"
 
 
 @tool
 def mean(values: Numbers) -> float:
-    """Average a list of numbers."""
+    """Find the average of a list of numbers."""
     return statistics.fmean(values)
 
 
@@ -150,19 +150,19 @@ def median(values: Numbers) -> float:
 
 @tool
 def standard_deviation(values: Numbers) -> float:
-    """Measure how far a sample of numbers spreads around its mean."""
+    """Find how far a sample of numbers spreads around its mean."""
     return statistics.stdev(values)
 
 
 @tool
 def correlation(x: Numbers, y: Numbers) -> float:
-    """Measure how closely two series move together, as Pearson's r."""
+    """Find how closely two series move together, as Pearson's r."""
     return statistics.correlation(x, y)
 
 
 @tool
 def percent_difference(before: float, after: float) -> float:
-    """Tell by how many percent a figure has grown or shrunk."""
+    """Find by how many percent a figure has grown or shrunk."""
     return (after - before) / before * 100
 
 
@@ -187,25 +187,25 @@ def price_with_tax(net: float, tax_percent: float) -> float:
 
 @tool
 def fahrenheit(celsius: float) -> float:
-    """Convert a temperature from Celsius to Fahrenheit."""
+    """Show a temperature in Celsius as Fahrenheit."""
     return celsius * 9 / 5 + 32
 
 
 @tool
 def kilometres(miles: float) -> float:
-    """Convert a distance from miles to kilometres."""
+    """Show a distance in miles as kilometres."""
     return miles * 1.609344
 
 
 @tool
 def kilograms(pounds: float) -> float:
-    """Convert a weight from pounds to kilograms."""
+    """Show a weight in pounds as kilograms."""
     return pounds * 0.45359237
 
 
 @tool
 def litres(gallons: float) -> float:
-    """Convert a volume from US gallons to litres."""
+    """Show a volume in US gallons as litres."""
     return gallons * 3.785411784
 
 
@@ -237,43 +237,43 @@ def frequent_words(text: str) -> list[tuple[str, int]]:
 
 @tool
 def slug(title: str) -> str:
-    """Turn a title into lower-case words with hyphens, for a URL."""
+    """Show a title as lower-case words with hyphens, for a URL."""
     return "-".join(re.findall(r"\w+", title.lower()))
 
 
 @tool
 def shortened_text(text: str, width: Annotated[int, Query(ge=10)]) -> str:
-    """Cut a text to a length, at a word's end."""
+    """Show the whole words of a text that fit a length."""
     return textwrap.shorten(text, width)
 
 
 @tool
 def text_similarity(a: str, b: str) -> float:
-    """Score from 0 to 1 how alike two strings are."""
+    """Find how alike two strings are, from 0 to 1."""
     return difflib.SequenceMatcher(a=a, b=b).ratio()
 
 
 @tool
 def sha256(text: str) -> str:
-    """Hash a text with SHA-256."""
+    """Get the SHA-256 hash of a text."""
     return hashlib.sha256(text.encode()).hexdigest()
 
 
 @tool
 def base64_text(text: str) -> str:
-    """Encode a text as base64."""
+    """Show a text as base64."""
     return base64.b64encode(text.encode()).decode()
 
 
 @tool
 def percent_encoding(text: str) -> str:
-    """Escape a text for use in a URL."""
+    """Show a text with the escapes that a URL needs."""
     return quote(text, safe="")
 
 
 @tool
 def url_parts(url: str) -> dict[str, str]:
-    """Split a URL into its scheme, host, path, query and fragment."""
+    """Get the scheme, host, path, query and fragment of a URL."""
     return urlsplit(url)._asdict()
 
 
@@ -285,7 +285,7 @@ def subnet_size(cidr: str) -> int:
 
 @tool
 def random_uuid() -> uuid.UUID:
-    """Make up a unique identifier."""
+    """Get a random unique identifier."""
     return uuid.uuid4()
 
 

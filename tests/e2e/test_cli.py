@@ -133,4 +133,5 @@ def test_the_demo_runs_two_tools_and_says_that_claude_is_not_there(monkeypatch):
     )
 
     assert "stand-in" in done.stdout and "34 working days, which is XXXIV" in done.stdout
+    assert "Q3 and Q4 with 66 working days" in done.stdout
     assert re.search(r"of 42 tools. It never had to read [89]\d%", done.stdout)
