@@ -30,7 +30,7 @@ from toolcrib.targets.result import ToolResult
 MAX_RESULT_BYTES = 48_000
 MAX_TURN_BYTES = 120_000
 # JSON that is longer than this is described and not shown. docs/benchmarks.md says why it is here.
-MAX_JSON_BYTES = 24_000
+MAX_JSON_BYTES = 48_000
 _OUTLINE_BYTES = 5000
 # However many calls a turn has, each result gets this much.
 _MIN_RESULT_BYTES = 300
