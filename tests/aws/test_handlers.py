@@ -9,11 +9,14 @@ from types import SimpleNamespace
 import pytest
 
 from tests.aws.stack import ROOT, aws, receive
-from tests.standin import fail, say
+from tests.standin import call, fail, say
 from toolcrib.access.caller import LOCAL
 from toolcrib.bootstrap import AwsApp
+from toolcrib.catalog.admit import admit
 from toolcrib.lambdas.worker import Worker
+from toolcrib.operations.tools import delete_tool
 from toolcrib.ports import Task
+from toolcrib.runs.agents import Agent
 from toolcrib.runs.models import RunRequest
 
 CONTEXT = SimpleNamespace(get_remaining_time_in_millis=lambda: 900_000)
@@ -103,6 +106,27 @@ class TestJobs:
 
         assert len(claude.requests) == asked + 1
         assert waiting(app.settings.steps_queue_url) == waiting(app.settings.batch_queue_url) == 0
+
+    def test_an_agents_job_makes_its_allowed_write_and_returns_json(
+        self, make_worker, claude, echo
+    ):
+        worker, app = make_worker(prefetch=False)
+        app.catalog.put([admit(echo.tool(name)) for name in ("job_label", "job_close")])
+        fields = {"tools": ["job_*"], "allow": ["job_label"], "output_schema": {"type": "array"}}
+        app.agents.put("nightly", Agent(callers=["@queue"], **fields))
+        claude.script(call("job_label"), call("job_close"), say("[1]"))
+        job = {"message": "Tidy up.", "agent": "nightly", "on_approval": "decline"}
+
+        event = messages(json.dumps(job), json.dumps(job | {"agent": "absent"}))
+        assert worker.handle(event, CONTEXT) == NO_FAILURES
+
+        runs = [summary.run for _, summary in app.journal.summaries.latest(None, None, 20)]
+        assert [run.output for run in runs if run.agent == "nightly"] == [[1]]
+        assert [received.path for received in echo.received] == ["/job_label"]
+        assert waiting(app.settings.jobs_dead_letter_url) == 1
+        app.agents.delete("nightly")
+        for name in ("job_label", "job_close"):
+            delete_tool(app, LOCAL, name)
 
     def test_a_job_resumes_from_the_batch_queue_and_a_chat_from_the_steps_queue(
         self, make_worker, claude

@@ -19,6 +19,7 @@ from toolcrib.api.app import create_api
 from toolcrib.catalog.admit import admit
 from toolcrib.delivery.slack import SlackReplies
 from toolcrib.errors import Invalid, RateLimited, Unavailable
+from toolcrib.runs.agents import Agent
 
 pytestmark = pytest.mark.usefixtures("words_only")
 
@@ -153,6 +154,25 @@ def test_only_a_listed_approver_approves_a_destructive_call(bot, slack, claude, 
     bot.press(question, "approve", "UAPPROVER")
     assert slack.wait_for_posts(2)[1]["text"] == "Erased."
     assert len(calls) == 1
+
+
+def test_a_channels_agent_has_its_own_rules_and_approvers(bot, slack, claude, calls):
+    agent = Agent(slack_channels=["C1"], allow=["refund"], approvers=["UASKER", "UBOSS", "boss"])
+    bot.app.agents.put("shop", agent)
+    claude.script(call("refund"), call("erase"), say("Erased."), call("refund"))
+    bot.send(event())
+    (question,) = slack.wait_for_posts(1)
+    assert "so <@UBOSS> must approve" in question["text"]
+
+    for user in ("UASKER", "UAPPROVER"):
+        bot.press(question, "allow", user)
+    assert len(calls) == 1
+    bot.press(question, "approve", "UBOSS")
+    assert slack.wait_for_posts(2)[1]["text"] == "Erased."
+
+    bot.send(event(channel="C2"))
+    assert "`refund` needs approval" in slack.wait_for_posts(3)[2]["text"]
+    assert [run.agent for run in bot.runs()] == [None, "shop"]
 
 
 def refunds(count, **more):

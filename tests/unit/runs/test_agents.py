@@ -109,6 +109,18 @@ def test_a_change_waits_for_the_next_run_and_keeps_the_segment_if_it_can(crib, c
     assert "hr_pay" not in names(claude)
 
 
+def test_a_tool_that_a_wider_run_found_is_gone_for_the_agents_next_run(crib, claude):
+    save(crib, tools=["!hr_*"])
+    claude.script(say("One."), call("search_tools", {"query": "hr_pay"}), say("Two."), say("End."))
+    crib.ask(agent="helper")
+    crib.ask()
+    assert "hr_pay" in names(claude)
+
+    crib.ask(agent="helper")
+
+    assert "hr_pay" not in names(claude)
+
+
 def test_a_keys_edited_globs_bind_its_waiting_run(crib, claude, echo):
     bot = key(crib)
     save(crib, callers=["bot"], hot=["hr_pay"])

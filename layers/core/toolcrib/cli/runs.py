@@ -7,6 +7,7 @@ import sys
 import time
 from collections.abc import Callable
 from datetime import datetime
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
@@ -24,7 +25,7 @@ from toolcrib.cli.common import (
     say,
     send,
 )
-from toolcrib.errors import Conflict, NotFound
+from toolcrib.errors import Conflict, Forbidden, NotFound
 from toolcrib.text import visible_line
 
 if TYPE_CHECKING:
@@ -47,6 +48,11 @@ _MAX_STEP_CHARS = 160
 def ask(
     message: str,
     thread: Annotated[str | None, typer.Option(metavar="ID", help="Go on in this thread.")] = None,
+    agent: Annotated[str | None, typer.Option(metavar="NAME", help="Who answers.")] = None,
+    output_schema: Annotated[
+        Path | None,
+        typer.Option(exists=True, dir_okay=False, help="A JSON Schema for the answer to fit."),
+    ] = None,
     instructions: Annotated[str | None, typer.Option(help="For Claude, from here on.")] = None,
     on_approval: Annotated[Literal["wait", "decline"], typer.Option()] = "wait",
     user_name: Annotated[str | None, typer.Option(help="Your name, for Claude.")] = None,
@@ -59,10 +65,16 @@ def ask(
     """
     from tzlocal import get_localzone_name
 
+    try:
+        schema = json.loads(output_schema.read_bytes()) if output_schema else None
+    except ValueError as exc:
+        raise typer.BadParameter(f"{output_schema} is not JSON: {exc}") from exc
     with toolcrib.Client() as client:
         run = client.start(
             message,
             thread_id=thread,
+            agent=agent,
+            output_schema=schema,
             instructions=instructions,
             on_approval=on_approval,
             user_name=user_name,
@@ -225,6 +237,9 @@ def _attend(client: toolcrib.Client, run_id: str) -> Run:
                 client.connection.send(approve, run_id, decision)
         except (Conflict, NotFound) as exc:  # A call has expired, or someone else has answered.
             note(visible_line(str(exc)))
+        except Forbidden as exc:  # It is for one of the agent's approvers to say.
+            note(visible_line(str(exc)))
+            return client.run(run_id)
 
 
 class _Steps:

@@ -85,11 +85,16 @@ class Discovery:
     def has_other_tools(self, run: Progress, conversation: Conversation) -> bool:
         """Whether other globs or another agent call for other tools than Claude was sent."""
         sent = conversation.segment
-        if sent is None or sent.chosen_by == _chosen_by(run):
+        if sent is None:
             return False
-        hidden = [name for name in conversation.tools if not run.caller.may_use(name)]
-        if self._catalog.current(hidden):
+        is_chosen_alike = sent.chosen_by == _chosen_by(run)
+        # Even then, a run in between may have found tools that this one may not use.
+        in_doubt = list(conversation.tools)[len(sent.tools) if is_chosen_alike else 0 :]
+        hidden = [name for name in in_doubt if not run.caller.may_use(name)]
+        if hidden and self._catalog.current(hidden):
             return True
+        if is_chosen_alike:
+            return False
         if sent.chosen_by is None and not run.agent:
             return False  # An earlier release worded it otherwise, which is no reason to end it.
         fresh = self.segment(run, sent.instructions, None)
