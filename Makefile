@@ -27,6 +27,7 @@ test-aws: | $(UV)
 
 bench: | $(UV)
 	$(RUN) --group bench python -m tests.benchmarks
+	$(RUN) --group bench python -m tests.benchmarks.tasks
 
 timings: | $(UV)
 	$(RUN) python -m tests.benchmarks.timings
