@@ -185,9 +185,12 @@ def test_an_outage_raises_and_trying_again_repeats_nothing(client):
         made.append(1)
 
     loop = client.loop([mine])
-    client.connection = FailsOnce(client.connection, call_tool)
+    working = client.connection
+    for _ in range(10):  # The client tries a few times by itself.
+        client.connection = FailsOnce(client.connection, call_tool)
     with pytest.raises(errors.Unavailable):
         loop.results(asked("get_invoice", "mine"))
+    client.connection = working
     results = client.loop([mine], saved=loop.save()).results(asked("get_invoice", "mine"))
     assert made == [1] and [r.get("is_error") for r in results] == [None, None]
 

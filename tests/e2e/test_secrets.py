@@ -47,7 +47,7 @@ def test_no_secret_reaches_a_reply_a_log_the_disk_or_claude(
     http.post("/v1/tools", json={"tools": tools}).raise_for_status()
     http.put("/v1/destinations/hook", json=hook).raise_for_status()
     claude.script(
-        *map(call, names), lambda request: say(request.messages[2]["content"][0]["content"])
+        *map(call, names), lambda request: say(request.messages[3]["content"][0]["content"])
     )
 
     run = http.post(
