@@ -20,7 +20,7 @@ from .script import Reply
 from .search import search_blocks
 from .server import Server
 from .shapes import check_body
-from .streaming import error_stream, message_stream, with_pings
+from .streaming import error_stream, message_stream, with_hold, with_pings
 from .thinking import Signer, check_manual_thinking
 from .tools import check_tools
 
@@ -126,6 +126,8 @@ class Standin:
         if not body.get("stream"):
             return 200, {}, message
         stream = message_stream(message, reply.cut)
+        if reply.hold:
+            return 200, {}, with_hold(stream, *reply.hold)
         if reply.thinking_s:
             return 200, {}, with_pings(stream, reply.thinking_s, request)
         return 200, {}, stream

@@ -27,6 +27,8 @@ class Reply:
     thinking_s: float = 0
     # The output tokens that the reply needs. With a lower `max_tokens` it is cut.
     tokens: int = 0
+    # The stream stops after this many deltas of text, until the event is set.
+    hold: tuple | None = None
 
 
 def say(text, stop_reason="end_turn"):
@@ -65,6 +67,11 @@ def spend_limit():
 
 def after_thinking(seconds, reply):
     return replace(reply, thinking_s=seconds)
+
+
+def held(go_on, reply, deltas=1):
+    """Stop the stream until `go_on` is set. A block of text comes as two deltas."""
+    return replace(reply, hold=(deltas, go_on))
 
 
 def of_length(tokens, reply):

@@ -4,6 +4,7 @@ import json
 import time
 
 _PING_EVERY_S = 0.05
+_LONGEST_HOLD_S = 60
 
 
 def message_stream(message, cut=False):
@@ -33,6 +34,15 @@ def with_pings(stream, seconds, request):
         request.hung_up = True
         raise
     yield rest
+
+
+def with_hold(stream, deltas, go_on):
+    end = 0
+    for _ in range(deltas):
+        end = stream.index(b"\n\n", stream.index(b'"text_delta"', end)) + 2
+    yield stream[:end]
+    if go_on.wait(_LONGEST_HOLD_S) and stream[end:]:
+        yield stream[end:]
 
 
 def error_stream(message, error):

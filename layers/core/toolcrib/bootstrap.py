@@ -38,6 +38,7 @@ if TYPE_CHECKING:
     from toolcrib.runs.budgets import Budgets
     from toolcrib.runs.discovery import Discovery
     from toolcrib.runs.driver import Driver
+    from toolcrib.runs.follower import Follower
     from toolcrib.runs.journal import Journal
     from toolcrib.runs.models import Run, RunRequest
     from toolcrib.runs.runs import Runs
@@ -79,6 +80,11 @@ class App:
     # How long 0.1.0 may work beside this release: a stack's update, and a worker's 15 minutes.
     overlap_s = 3600
     owners = Owners()
+    # Whether a run's readers are in other processes than its worker.
+    shares_drafts = False
+    # Whether a reply reaches the caller only once it is whole, and how long it may take.
+    buffers_replies = False
+    longest_reply_s: float = 3600
 
     def __init__(
         self, settings: Settings, backend: Backend, clock: Callable[[], float] = time.time
@@ -179,9 +185,13 @@ class App:
 
     @_part
     def journal(self) -> Journal:
+        from toolcrib.runs.feed import Feed
         from toolcrib.runs.journal import Journal
 
-        return Journal(self.backend, self.owners, self.deliveries, self._run_settings, self.clock)
+        feed = Feed(self.backend.store, is_shared=self.shares_drafts)
+        return Journal(
+            self.backend, self.owners, self.deliveries, feed, self._run_settings, self.clock
+        )
 
     @_part
     def discovery(self) -> Discovery:
@@ -238,6 +248,13 @@ class App:
         """Have a run worked, because this process's user has started, answered or awaits it."""
         self.owners.follow(run_id)
         self.backend.queue.send(Task("run", run_id))
+
+    def follow(self, caller: Caller, run_id: str, cursor: str | None = None) -> Follower:
+        """Return a run's events as they happen, with its text, until it ends or waits."""
+        from toolcrib.runs.follower import Follower
+
+        caller.require("agent")
+        return Follower(self.journal, partial(self.runs.summary, caller, run_id), cursor)
 
     def work(self, task: Task, deadline: float) -> None:
         """Do one task from the queue, and be done by the deadline."""
@@ -341,6 +358,9 @@ class LocalApp(App):
 
 class AwsApp(App):
     settings: AwsSettings
+    shares_drafts = True
+    buffers_replies = True
+    longest_reply_s = 20
 
     def __init__(self, settings: AwsSettings | None = None) -> None:
         from toolcrib.backends.aws.blobs import S3Blobs

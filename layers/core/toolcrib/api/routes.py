@@ -15,10 +15,12 @@ from starlette.concurrency import run_in_threadpool
 from starlette.convertors import PathConvertor, register_url_convertor
 
 from toolcrib.access.caller import Caller
+from toolcrib.api import sse
 from toolcrib.api.problems import MEDIA_TYPE, Problem
 from toolcrib.bootstrap import App
 from toolcrib.errors import Invalid, Unauthenticated
 from toolcrib.operations import Operation, all_operations
+from toolcrib.operations.runs import run_events
 from toolcrib.runs.models import Run
 
 _PROBLEM = {
@@ -44,6 +46,8 @@ def routes(app: App) -> APIRouter:
         responses: dict[int | str, Any] = {"4XX": _PROBLEM}
         if result is Run and operation.method == "POST":
             responses[202] = {"model": Run, "description": "The run goes on"}
+        if operation is run_events:
+            responses[200] = {"content": {sse.MEDIA_TYPE: {}}}
         router.add_api_route(
             operation.path.replace("{thread_id}", "{thread_id:text}"),
             _endpoint(app, operation),
@@ -76,7 +80,10 @@ def _guarded(app: App, operation: Operation[..., Any]) -> type[APIRoute]:
                 request.state.caller = await run_in_threadpool(authenticate, app, request)
                 request.state.caller.require(operation.role)
                 _refuse_unread(request, operation)
-                return await handle(await _as_json(request, operation))
+                request = await _as_json(request, operation)
+                if operation is run_events and sse.is_wanted(request):
+                    return await sse.run_events(app, request)
+                return await handle(request)
 
             return guard
 

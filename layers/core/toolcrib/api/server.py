@@ -4,12 +4,13 @@ import asyncio
 import logging
 import socket
 import time
+from contextlib import AsyncExitStack
 from weakref import WeakValueDictionary
 
 import uvicorn
 from anyio import to_thread
 from starlette.datastructures import Headers
-from starlette.types import ASGIApp, Receive, Scope, Send
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from toolcrib.api.app import create_api
 from toolcrib.bootstrap import LocalApp
@@ -36,9 +37,16 @@ class _FairShares:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         key = Headers(scope=scope).get("authorization", "").partition(" ")[2].strip()
         share = self._shares.setdefault(key, asyncio.Semaphore(_REQUESTS_A_KEY))
+        place = AsyncExitStack()
+
+        async def answer(message: Message) -> None:
+            await place.aclose()  # A stream goes on from here without a thread.
+            await send(message)
+
         with arrived(time.time()):
-            async with share:
-                await self._api(scope, receive, send)
+            async with place:
+                await place.enter_async_context(share)
+                await self._api(scope, receive, answer)
 
 
 class Server(uvicorn.Server):

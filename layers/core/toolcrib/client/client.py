@@ -97,6 +97,7 @@ class Client:
         thread_id: str | None = None,
         *,
         on_event: OnEvent | None = None,
+        stream: bool = False,
         approve: Approver | None = None,
         functions: Iterable[Function] = (),
         **fields: Any,
@@ -105,6 +106,7 @@ class Client:
 
         `fields` are those of `POST /v1/runs`. The others are as for `wait`.
         """
+        _check_stream(on_event, stream)
         runnable = by_name(functions)
         for name in runnable:
             try:
@@ -117,7 +119,9 @@ class Client:
         run = self._start(request)
         if run.ended and not on_event:
             return run
-        return self.wait(run.id, on_event=on_event, approve=approve, functions=runnable.values())
+        return self.wait(
+            run.id, on_event=on_event, stream=stream, approve=approve, functions=runnable.values()
+        )
 
     def start(self, /, message: str, thread_id: str | None = None, **fields: Any) -> Run:
         """Send a message, and return its run at once."""
@@ -131,6 +135,7 @@ class Client:
         run_id: str,
         *,
         on_event: OnEvent | None = None,
+        stream: bool = False,
         approve: Approver | None = None,
         functions: Iterable[Function] = (),
     ) -> Run:
@@ -138,10 +143,12 @@ class Client:
 
         `on_event` hears of each step, `approve` decides on calls that wait for approval, and
         `functions` answer the calls of the catalog's tools that have their names and no target.
+        With `stream`, `on_event` also hears `text_delta` and `text_discard` as Claude writes.
         """
+        _check_stream(on_event, stream)
         waiter = Waiter(self.connection, run_id, approve, by_name(functions), self._undelivered)
         try:
-            return waiter.wait(on_event)
+            return waiter.wait(on_event, stream=stream)
         except (Unavailable, RateLimited) as exc:
             # Whoever called `ask` has no other way to learn the id, and would ask again.
             exc.args = (f"{str(exc).rstrip('.')}. The run {run_id} goes on: wait for it again.",)
@@ -250,6 +257,11 @@ class Client:
 
     def _settled(self, run: Run) -> Run:
         return run if run.settled else self.wait(run.id)
+
+
+def _check_stream(on_event: OnEvent | None, stream: bool) -> None:
+    if stream and not on_event:
+        raise Invalid("`stream` needs `on_event`, which hears the text.")
 
 
 def _send_with_key(send: Callable[[str], R], idempotency_key: str | None) -> R:

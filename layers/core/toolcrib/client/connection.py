@@ -1,7 +1,9 @@
 """Run operations on the local data or on a server."""
 
 import inspect
+import time
 from abc import ABC, abstractmethod
+from collections.abc import Generator
 from functools import cache
 from pathlib import Path
 from typing import Any, get_type_hints
@@ -13,10 +15,13 @@ from toolcrib.access.caller import LOCAL, Caller
 from toolcrib.bootstrap import LocalApp
 from toolcrib.errors import Invalid, RateLimited, ToolcribError, Unauthenticated, Unavailable
 from toolcrib.operations import Operation, P, R
+from toolcrib.runs.events import LiveEvent
 from toolcrib.settings import Settings, read_settings
 
 # Above API Gateway's 29 s, with room for a local server that is reading a large source.
 _TIMEOUT_S = 120
+# The pauses before each new try of a stream that has broken off and brought nothing since.
+_RECONNECT_AFTER_S = (0.1, 0.5, 1, 2, 4)
 _OR_LOCAL = "To use local data, give no TOOLCRIB_URL or `url`, and no key of that server."
 _signature, _type_hints = cache(inspect.signature), cache(get_type_hints)
 _ERRORS = {error.status: error for error in ToolcribError.__subclasses__()}
@@ -29,6 +34,10 @@ class Connection(ABC):
     @abstractmethod
     def resume(self, run_id: str) -> None:
         """See that the run goes on even if the process that worked on it has ended."""
+
+    @abstractmethod
+    def follow(self, run_id: str, cursor: str | None) -> Generator[list[LiveEvent]]:
+        """Yield a run's events as they come, up to `settled`. An empty list means a silence."""
 
     @abstractmethod
     def close(self) -> None: ...
@@ -80,6 +89,9 @@ class Local(Connection):
     def resume(self, run_id: str) -> None:
         self.app.resume(run_id)
 
+    def follow(self, run_id: str, cursor: str | None) -> Generator[list[LiveEvent]]:
+        return self.app.follow(self._caller(), run_id, cursor).batches()
+
     def close(self) -> None:
         self.app.close()
 
@@ -93,6 +105,11 @@ class Local(Connection):
                 f"The key is not valid for the local data in {self.app.settings.home}. Name its "
                 "server in TOOLCRIB_URL or `url`, or give no TOOLCRIB_API_KEY or `api_key`."
             ) from None
+
+
+def _segment(value: str) -> str:
+    """Quote dots too, since a segment of ".." would climb to another route."""
+    return quote(value, safe="").replace(".", "%2E")
 
 
 class Remote(Connection):
@@ -129,9 +146,7 @@ class Remote(Connection):
         values = {name: value for name, value in bound.arguments.items() if value is not None}
         path, headers = operation.path, {"Content-Type": "application/json"}
         for name in [name for name in values if f"{{{name}}}" in path]:
-            # Dots too: a segment of ".." would otherwise climb to another route.
-            segment = quote(values.pop(name), safe="").replace(".", "%2E")
-            path = path.replace(f"{{{name}}}", segment)
+            path = path.replace(f"{{{name}}}", _segment(values.pop(name)))
         if (key := values.pop("idempotency_key", None)) is not None:
             headers["Idempotency-Key"] = key
         body: BaseModel | None = values.pop("body", None)
@@ -154,6 +169,38 @@ class Remote(Connection):
 
     def resume(self, run_id: str) -> None:
         """The server's sweep does that."""
+
+    def follow(self, run_id: str, cursor: str | None) -> Generator[list[LiveEvent]]:
+        pauses_s = iter(_RECONNECT_AFTER_S)
+        while True:
+            try:
+                for event in self._stream(run_id, cursor):
+                    yield [event]
+                    if event.type == "settled":
+                        return
+                    cursor, pauses_s = event.cursor, iter(_RECONNECT_AFTER_S)
+                yield []
+                time.sleep(_RECONNECT_AFTER_S[0])
+            except Unavailable:
+                if (pause_s := next(pauses_s, None)) is None:
+                    raise
+                time.sleep(pause_s)
+
+    def _stream(self, run_id: str, cursor: str | None) -> Generator[LiveEvent]:
+        import httpx2
+
+        path = f"/v1/runs/{_segment(run_id)}/events"
+        headers = {"Last-Event-ID": cursor} if cursor else {}
+        try:
+            with self._http.sse(path, headers=headers, max_event_size=None) as source:
+                if not source.response.is_success:
+                    source.response.read()
+                    raise self._error(source.response)
+                for frame in source:
+                    if frame.data:
+                        yield LiveEvent.model_validate_json(frame.data)
+        except (httpx2.HTTPError, ValidationError) as exc:
+            raise Unavailable(f"The stream from {self._url} broke off: {exc}") from exc
 
     def close(self) -> None:
         self._http.close()

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Awaitable, Callable, Mapping
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from functools import partial
 
@@ -58,14 +58,19 @@ class Waiter:
     # client keeps these from one wait to the next, so that a failed delivery can be repeated.
     undelivered: dict[tuple[str, str], ToolResult]
 
-    def wait(self, on_event: OnEvent | None) -> Run:
+    def wait(self, on_event: OnEvent | None, *, stream: bool) -> Run:
         # An answer that came too late leaves its call pending until a worker notices.
         answered: set[tuple[str, str]] = set()
         cursor, pause_s, resumed = None, _FIRST_PAUSE_S, False
         while True:
             stop_if_cancelled()
+            if on_event and stream:
+                cursor, status = self._stream(on_event, cursor)
             run = self.connection.send(runs.get_run, self.run_id)
-            if on_event:
+            if on_event and stream:
+                if run.status != status:  # Someone else has answered it meanwhile.
+                    continue
+            elif on_event:
                 cursor = tell_events(self.connection, self.run_id, on_event, cursor)
                 if not cursor:
                     on_event = None
@@ -82,6 +87,21 @@ class Waiter:
             else:
                 time.sleep(pause_s)
             pause_s = min(pause_s * 1.3, _LONGEST_PAUSE_S)
+
+    def _stream(self, on_event: OnEvent, cursor: str | None) -> tuple[str, str | None]:
+        """Pass on events until the run ends or waits. Return the cursor and the run's status."""
+        began_at, resumed = time.monotonic(), False
+        with closing(self.connection.follow(self.run_id, cursor)) as batches:
+            for batch in batches:
+                stop_if_cancelled()
+                for event in batch:
+                    if event.type == "settled":
+                        return event.cursor, event.text
+                    call_back(on_event, event)
+                if not resumed and time.monotonic() > began_at + _LONGEST_PAUSE_S:
+                    self.connection.resume(self.run_id)
+                    resumed = True
+        raise AssertionError("A stream ends with `settled`.")
 
     def _answer_some(self, pending: list[Pending]) -> list[Pending]:
         """Run all the calls of our functions, or else decide the approvals. Return those calls."""

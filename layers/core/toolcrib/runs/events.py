@@ -31,6 +31,10 @@ class Event(BaseModel):
         "result",
         "retry",
         "ended",
+        # Only a stream has these.
+        "text_delta",
+        "text_discard",
+        "settled",
     ]
     at: float
     text: str | None = None
@@ -45,6 +49,11 @@ class Event(BaseModel):
     by: str | None = None
     user: str | None = None
     usage: Usage | None = None
+
+
+class LiveEvent(Event):
+    # Where a stream goes on after this event.
+    cursor: str
 
 
 def events_of(entry: e.Entry) -> list[Event]:

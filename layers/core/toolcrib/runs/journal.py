@@ -13,6 +13,7 @@ from toolcrib.alarms import clear_alarm, set_alarm
 from toolcrib.errors import Conflict, Unavailable
 from toolcrib.ports import ABSENT, Backend, Task, Write
 from toolcrib.runs import entries as e
+from toolcrib.runs.feed import Feed
 from toolcrib.runs.models import Run
 from toolcrib.runs.owners import Owners
 from toolcrib.runs.run_settings import RunSettings
@@ -45,11 +46,13 @@ class Journal:
         backend: Backend,
         owners: Owners,
         outbox: Outbox,
+        feed: Feed,
         settings: RunSettings,
         clock: Callable[[], float],
     ) -> None:
         self.summaries = Summaries(backend.store)
         self.owners = owners
+        self.feed = feed
         self._backend = backend
         self._store = backend.store
         self._outbox = outbox
@@ -162,6 +165,7 @@ class Journal:
         thread.version, thread.unsaved = put_head.version, []
         for view in views:
             self.summaries.announce(view)
+            self.feed.announce(view.id, in_journal=True)
         for task, owner in tasks:
             with suppress(Unavailable):  # The write stands, and the task has its alarm.
                 if not self.owners.pass_on(task, owner):
@@ -183,7 +187,7 @@ class Journal:
             writes: list[Write] = [self._pages(thread.id).delete(page.key, page.version)]
             for entry in page.value:
                 if isinstance(entry, e.Accepted):
-                    writes += self.summaries.erasures(entry)
+                    writes += self.summaries.erasures(entry) + self.feed.erasures(entry.run)
             with suppress(Conflict):
                 self._store.write(writes)
         alarms = [clear_alarm(*thread.head.alarm)] if thread.head.alarm else []

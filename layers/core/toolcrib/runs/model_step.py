@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 from toolcrib.catalog.tool import Json
 from toolcrib.claude import stream
+from toolcrib.claude.live_text import LiveReply
 from toolcrib.claude.prompt import BROKE_OFF, message_context
 from toolcrib.claude.usage import Usage
 from toolcrib.errors import Invalid, RateLimited
@@ -138,7 +139,7 @@ class ModelStep:
         if len(record.encode()) > verbatim_bytes:
             text = recap.shortened(record, settings.segment_tokens * BYTES_PER_TOKEN)
             request = recap.summary_request(settings.model, text)
-            match self._ask(lease, run, request, estimate_tokens(text)):
+            match self._ask(lease, run, request, estimate_tokens(text), is_recap=True):
                 case Next() as unanswered:
                     return unanswered
                 case stream.Failure() as failure if failure.kind != "outgrown":
@@ -164,7 +165,7 @@ class ModelStep:
         return Next.CONTINUE
 
     def _ask(
-        self, lease: Lease, run: Progress, request: Json, input_tokens: int
+        self, lease: Lease, run: Progress, request: Json, input_tokens: int, is_recap: bool = False
     ) -> stream.Answer | stream.Failure | Next:
         """Call the model. If the run ends or the time is up first, say what to do instead."""
         if not self._is_within_budgets(lease, run, input_tokens):
@@ -186,12 +187,15 @@ class ModelStep:
         def overtime() -> str | None:
             return run.settings.overtime(lease.thread.clock() - began_at)
 
-        given_up, reply = threading.Event(), stream.Reply()
+        draft = lease.journal.feed.begin(run.id, lease.thread.head.length)
+        given_up = threading.Event()
+        reply = stream.Reply() if is_recap else LiveReply(draft.write)
         call = lease.spawn(lambda: stream.ask(self._connect, request, given_up, reply))
         try:
             done = list(lease.completed([call], lambda: lease.is_over(run.id) or bool(overtime())))
         finally:
             given_up.set()
+            draft.close()
             reply.hang_up()
             usage = reply.usage
             self._budgets.spend(run.caller, usage, run.agent)  # A call given up is billed too.
