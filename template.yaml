@@ -14,6 +14,16 @@ Parameters:
     Default: claude-sonnet-5-6
     MinLength: 1
     Description: The Claude model for runs.
+  Provider:
+    Type: String
+    Default: anthropic
+    AllowedValues: [anthropic, bedrock]
+    Description: Who serves Claude. Amazon Bedrock takes the functions' roles in place of a key.
+  BedrockGeography:
+    Type: String
+    Default: global
+    AllowedPattern: "[a-z-]+"
+    Description: Where Bedrock may work on a request. Either global, or a geography such as us or eu.
   ClaudeWorkspaceId:
     Type: String
     Default: ""
@@ -137,6 +147,19 @@ Rules:
     Assertions:
       - Assert: !Equals [!Ref ClaudeBaseUrl, "https://api.anthropic.com"]
         AssertDescription: ClaudeBaseUrl is for an API key, so it can't go with ClaudeWorkspaceId.
+  BedrockHasNoKeyOrWorkspace:
+    RuleCondition: !Equals [!Ref Provider, bedrock]
+    Assertions:
+      - Assert: !And
+          - !Equals [!Ref ClaudeWorkspaceId, ""]
+          - !Equals [!Ref AnthropicWorkspaceId, ""]
+          - !Equals [!Ref ClaudeBaseUrl, "https://api.anthropic.com"]
+        AssertDescription: Provider=bedrock takes no workspace and no ClaudeBaseUrl.
+  OnlyBedrockHasAGeography:
+    RuleCondition: !Not [!Equals [!Ref Provider, bedrock]]
+    Assertions:
+      - Assert: !Equals [!Ref BedrockGeography, global]
+        AssertDescription: BedrockGeography needs Provider=bedrock.
   GroupsHaveSubnets:
     RuleCondition: !Not [!Equals [!Ref SecurityGroupIds, ""]]
     Assertions:
@@ -153,6 +176,7 @@ Conditions:
   ExistingDomain: !Equals [!Ref SearchIndex, existing]
   AnyDomain: !Not [!Equals [!Ref SearchIndex, none]]
   ClaudeOnAws: !Not [!Equals [!Ref ClaudeWorkspaceId, ""]]
+  OnBedrock: !Equals [!Ref Provider, bedrock]
   ToolFunctions: !Not [!Equals [!Ref ToolFunctionArns, ""]]
   ToolRoles: !Not [!Equals [!Ref ToolRoleArns, ""]]
   ReplyQueues: !Not [!Equals [!Ref ReplyQueueArns, ""]]
@@ -181,6 +205,8 @@ Globals:
       # Any other TOOLCRIB_ setting can be added here.
       Variables:
         TOOLCRIB_MODEL: !Ref Model
+        TOOLCRIB_PROVIDER: !Ref Provider
+        TOOLCRIB_BEDROCK_GEOGRAPHY: !Ref BedrockGeography
         TOOLCRIB_CLAUDE_WORKSPACE_ID: !Ref ClaudeWorkspaceId
         TOOLCRIB_ANTHROPIC_WORKSPACE_ID: !Ref AnthropicWorkspaceId
         TOOLCRIB_THREAD_DAYS: !Ref ThreadDays
@@ -531,6 +557,22 @@ Resources:
               Resource: !Sub
                 - ${Arn}/${SearchIndexPrefix}-*/_search
                 - Arn: !If [NewDomain, !GetAtt Domain.Arn, !Ref OpenSearchArn]
+            - !Ref AWS::NoValue
+          - !If
+            - OnBedrock
+            - Effect: Allow
+              Action: bedrock:InvokeModelWithResponseStream
+              Resource: !Sub arn:${AWS::Partition}:bedrock:${AWS::Region}:${AWS::AccountId}:inference-profile/${BedrockGeography}.anthropic.claude-*
+            - !Ref AWS::NoValue
+          # A profile passes each request to the model in one of its regions.
+          - !If
+            - OnBedrock
+            - Effect: Allow
+              Action: bedrock:InvokeModelWithResponseStream
+              Resource: !Sub arn:${AWS::Partition}:bedrock:*::foundation-model/anthropic.claude-*
+              Condition:
+                StringLike:
+                  bedrock:InferenceProfileArn: !Sub arn:${AWS::Partition}:bedrock:${AWS::Region}:${AWS::AccountId}:inference-profile/${BedrockGeography}.anthropic.claude-*
             - !Ref AWS::NoValue
           - !If
             - ClaudeOnAws

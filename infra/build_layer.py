@@ -56,6 +56,7 @@ UNUSED_FILES = [
 # They have much source, which only a traceback would read.
 BYTECODE_ONLY = {"anthropic", "aws_lambda_powertools", "numpy", "opensearchpy", "slack_sdk"}
 AWS_SERVICES = {"dynamodb", "events", "lambda", "s3", "secretsmanager", "sqs", "sts", "xray"}
+AWS_SERVICES |= {"bedrock-runtime"}  # Claude's SDK reads Bedrock's stream by this model.
 
 # Finds what pruning broke, which a deployed function would show only on first use.
 SELF_TEST = """
@@ -64,6 +65,8 @@ for module in pkgutil.walk_packages(toolcrib.__path__, "toolcrib."):
     if not module.name.endswith("__main__"):
         importlib.import_module(module.name)
 import anthropic, opensearchpy.helpers, regex, jsonschema
+import botocore.eventstream, botocore.session
+botocore.session.get_session().get_service_model("bedrock-runtime").shape_for("ResponseStream")
 from toolcrib.search.embedding import Embedder
 assert Embedder("./embedding-model").embed(["a test"]).shape[0] == 1
 """

@@ -75,13 +75,14 @@ def test_doctor_with_a_lesser_key_says_what_it_could_not_check(server, monkeypat
     assert status == 0 and settings.endswith("as bot (agent).") and "admin's key" in rest
 
 
-def test_live_checks_pass_where_the_api_behaves_as_expected(claude):
-    def obey(request):
-        name = re.search(r"\w+_\w+", request.user_text)[0]
-        if name not in request.loaded:
-            return call("search_tools", {"query": name, "limit": 1})
-        return call(name, {}) if request.references else say("Done.")
+def obey(request):
+    name = re.search(r"\w+_\w+", request.user_text)
+    if name and name[0] not in request.loaded:
+        return call("search_tools", {"query": name[0], "limit": 1})
+    return call(name[0], {}) if name and request.references else say("Done.")
 
+
+def test_live_checks_pass_where_the_api_behaves_as_expected(claude):
     claude.policy = obey
 
     status, lines = doctor("--live")

@@ -400,7 +400,7 @@ class AwsApp(App):
         self.backend.queue.send(Task("index"))
 
     def claude_client(self) -> anthropic.Anthropic:
-        if self.settings.claude_workspace_id:
+        if self.settings.claude_workspace_id or self.settings.provider != "anthropic":
             return self._client_for(None)  # The function's role signs its requests.
         return self._client_for(self.backend.own_secrets.get("anthropic_api_key"))
 

@@ -5,7 +5,7 @@ import os
 from difflib import get_close_matches
 from functools import cache
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import BeforeValidator, Field, SecretStr, ValidationError, model_validator
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
@@ -51,6 +51,14 @@ class Settings(BaseSettings):
 
     model: str = "claude-sonnet-5-6"
     """The Claude model for runs."""
+    provider: Literal["anthropic", "bedrock", "vertex"] = "anthropic"
+    """Who serves Claude: `anthropic`, [`bedrock` or `vertex`](providers.md)."""
+    bedrock_geography: str = Field("global", pattern=r"^[a-z-]+$")
+    """Where Bedrock may work on a request: `global`, or a geography such as `us` or `eu`."""
+    vertex_project: str = Field("", pattern=r"^[a-z0-9.:-]*$")
+    """The id of the Google Cloud project, for Vertex AI."""
+    vertex_region: str = Field("global", pattern=r"^[a-z0-9-]+$")
+    """Vertex AI's region."""
     anthropic_workspace_id: str = Field("", pattern=r"^[\w-]*$")
     """The workspace to act in, for a Claude key that is not scoped to one."""
     instructions: str = ""
@@ -108,6 +116,18 @@ class Settings(BaseSettings):
             if is_empty and (name == "api_key" or not may_be_none):
                 raise Invalid(f"{_PREFIX}{name.upper()} is empty. Give it a value, or unset it.")
         return values
+
+    @model_validator(mode="after")
+    def _fit_the_provider(self) -> Self:
+        """A provider's setting without that provider would send requests to another one."""
+        for name, field in Settings.model_fields.items():
+            provider = name.partition("_")[0]
+            is_of_another = provider in {"anthropic", "bedrock", "vertex"} - {self.provider}
+            if is_of_another and getattr(self, name) != field.default:
+                raise Invalid(f"{_PREFIX}{name.upper()} needs TOOLCRIB_PROVIDER={provider}.")
+        if self.provider == "vertex" and not self.vertex_project:
+            raise Invalid("TOOLCRIB_PROVIDER=vertex needs TOOLCRIB_VERTEX_PROJECT.")
+        return self
 
 
 class AwsSettings(Settings):

@@ -9,12 +9,13 @@ from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal, cast
+from typing import TYPE_CHECKING, cast
 
 from pydantic_core import from_json, to_json
 
 from toolcrib.catalog.tool import Json
 from toolcrib.catalog.values import check_value, whole_text
+from toolcrib.claude.cloud_errors import Kind, read_cloud_error
 from toolcrib.claude.usage import Usage
 from toolcrib.errors import Invalid, NotFound
 
@@ -22,7 +23,7 @@ if TYPE_CHECKING:
     import anthropic
     import httpx2
 
-_NO_TOOL_SEARCH = re.compile(r"claude-(instant|[123]|(opus|sonnet)-4($|-[01]\b|-\d{8}))")
+_NO_TOOL_SEARCH = re.compile(r"claude-(instant|[123]|(opus|sonnet)-4($|-[01]\b|[-@]\d{8}))")
 _PASSING_STATUS = (408, 409, 429)
 _PASSING_TYPES = ("rate_limit_error", "api_error", "timeout_error", "overloaded_error")
 # The API gives these two no code. A new segment cures both.
@@ -63,9 +64,7 @@ class Answer:
 @dataclass(frozen=True)
 class Failure:
     cause: str
-    # Passing: try again. Outgrown: try a new segment. Rejected: the request itself is at fault.
-    # Account: no request will pass until someone sees to the key, the bill or a spend limit.
-    kind: Literal["passing", "outgrown", "rejected", "account", "permanent"]
+    kind: Kind
     retry_after_s: float = 0
 
 
@@ -116,6 +115,8 @@ def ask(
         return Failure(f"No answer from Claude's API: {exc}", "passing")
     except NotFound as exc:
         return Failure(str(exc), "account")
+    except Invalid as exc:  # The provider lacks what the request needs.
+        return Failure(str(exc), "permanent")
     except (anthropic.CredentialsError, TypeError) as exc:
         if isinstance(exc, TypeError) and "authentication" not in str(exc):
             raise
@@ -196,6 +197,9 @@ class Reply:
 
 
 def failure_of(exc: anthropic.APIStatusError) -> Failure:
+    if from_cloud := read_cloud_error(exc):
+        cause, kind = from_cloud
+        return Failure(cause, "outgrown" if _OUTGROWN.search(cause) else kind)
     error = exc.body.get("error") if isinstance(exc.body, dict) else None
     text = str(error.get("message") if isinstance(error, dict) else exc.message)[:1000]
     cause = f"Claude's API answered {exc.type or exc.status_code}: {text}"

@@ -4,11 +4,13 @@ import threading
 from collections.abc import Iterator
 from contextlib import closing
 from tempfile import TemporaryDirectory
+from typing import Any
 
 from toolcrib.access.caller import LOCAL
 from toolcrib.bootstrap import LocalApp
 from toolcrib.catalog.tool import Json
 from toolcrib.claude import stream
+from toolcrib.claude.client import new_client
 from toolcrib.cli.common import connection
 from toolcrib.client import Client
 from toolcrib.client.connection import Connection, Local
@@ -115,6 +117,34 @@ def _live_checks() -> Iterator[Check]:
         with closing(_client(home, prefetch=True)) as client:
             run = _ask(client, "get_locker_code", "prefetch")
             yield _check("a prefetched search is accepted", _problem(client, run, "prefetch"))
+    if read_settings().provider != "anthropic":
+        yield from _cloud_features()
+
+
+def _cloud_features() -> Iterator[Check]:
+    """Try what the clouds' documents disagree on. Runs work with either answer."""
+    from toolcrib.claude.clouds import Bedrock
+
+    settings = read_settings()
+    claude: Any = new_client(settings)
+    message = {"role": "user", "content": "Say OK."}
+    request = {"model": settings.model, "max_tokens": 256, "messages": [message]}
+    schema = {"type": "object", "properties": {}, "additionalProperties": False}
+    output = {"format": {"type": "json_schema", "schema": schema}}
+    trials: dict[str, Json] = {"the API's own structured outputs": {"output_config": output}}
+    if isinstance(claude, Bedrock):
+        claude.betas = ()
+        hot, deferred = ({"name": name, "input_schema": schema} for name in ("one", "two"))
+        tools = [hot, deferred | {"defer_loading": True}]
+        trials["deferred tools without Bedrock's beta"] = {"tools": tools}
+    for feature, fields in trials.items():
+        outcome = stream.ask(lambda: claude, request | fields, threading.Event())
+        if isinstance(outcome, stream.Answer):
+            yield _check(f"{feature}: accepted", None)
+        elif outcome.kind == "rejected":
+            yield _check(f"{feature}: refused, which runs do not mind. {outcome.cause}", None)
+        else:
+            yield _check(feature, outcome.cause)
 
 
 def _client(home: str, prefetch: bool) -> Client:

@@ -1,6 +1,7 @@
 """What the service can tell about its own set-up."""
 
 import shutil
+import threading
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Literal
@@ -10,7 +11,7 @@ from pydantic import BaseModel
 from toolcrib.access.caller import Caller
 from toolcrib.bootstrap import App, LocalApp
 from toolcrib.catalog.target import secret_names
-from toolcrib.claude.stream import check_model, failure_of
+from toolcrib.claude.stream import Failure, ask, check_model, failure_of
 from toolcrib.errors import ToolcribError
 from toolcrib.operations import operation
 
@@ -54,6 +55,8 @@ def _claude(app: App) -> Check:
         client = app.claude_client()
     except ToolcribError as exc:
         return Check(name="Claude", status="failed", detail=str(exc))
+    if app.settings.provider != "anthropic":
+        return _cloud(app)
     keys = (client.api_key, client.auth_token, client.credentials)
     if not any(keys) and not hasattr(client, "aws_region"):
         detail = "There is no key. Search works, but runs need ANTHROPIC_API_KEY."
@@ -75,6 +78,16 @@ def _claude(app: App) -> Check:
             return Check(name="Claude", status="warning", detail=detail)
         detail = failure.cause
     return Check(name="Claude", status="failed", detail=detail)
+
+
+def _cloud(app: App) -> Check:
+    """Ask for one token. A cloud's count of tokens takes other rights and other model ids."""
+    model = app.settings.model
+    request = {"model": model, "max_tokens": 1, "messages": [{"role": "user", "content": "Hello"}]}
+    outcome = ask(app.claude_client, request, threading.Event())
+    if isinstance(outcome, Failure):
+        return Check(name="Claude", status="failed", detail=outcome.cause)
+    return Check(name="Claude", status="ok", detail=f"{model} answers on {app.settings.provider}.")
 
 
 def _embedding_model(app: App) -> Check:
