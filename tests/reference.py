@@ -1,12 +1,14 @@
 """The docs' tables that come from the code. `python -m tests.reference` rewrites them."""
 
 import inspect
+import json
 import re
 from pathlib import Path
 
 import typer
 
 from toolcrib.cli import app
+from toolcrib.client.config_file import Config
 from toolcrib.operations import all_operations
 from toolcrib.settings import Settings
 
@@ -50,6 +52,10 @@ def pages():
         path = DOCS / f"{page}.md"
         before, after = re.split(r"(?s)(?<=<!-- generated -->).*(?=<!-- /)", path.read_text())
         yield path, "\n".join([before, *lines, after])
+    schema = {
+        "$schema": "https://json-schema.org/draft/2020-12/schema"
+    } | Config.model_json_schema()
+    yield DOCS / "toolcrib.schema.json", json.dumps(schema, indent=2) + "\n"
 
 
 if __name__ == "__main__":

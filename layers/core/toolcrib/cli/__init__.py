@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from toolcrib.cli import agents, catalog, destinations, doctor, keys, runs, search, serve
+from toolcrib.cli import agents, apply, catalog, destinations, doctor, keys, runs, search, serve
 from toolcrib.cli.common import fail
 from toolcrib.cli.strict import StrictGroup
 
@@ -19,7 +19,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
-for module in (catalog, search, runs, serve, keys, agents, destinations, doctor):
+for module in (catalog, apply, search, runs, serve, keys, agents, destinations, doctor):
     app.add_typer(module.commands)
 
 

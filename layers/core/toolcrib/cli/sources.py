@@ -77,6 +77,7 @@ def sync(
 ) -> None:
     """Read sources again, and show what changed."""
     from toolcrib.client.connection import Local
+    from toolcrib.client.importing import followed
     from toolcrib.errors import ToolcribError
     from toolcrib.formats.refusal import Refusal
     from toolcrib.operations.sources import SyncRequest, sync_source
@@ -90,7 +91,7 @@ def sync(
         for name in names or _syncable(c):
             try:
                 reply = c.send(sync_source, name, body)
-                report.add(reply if background else _followed(c, reply))
+                report.add(reply if background else followed(c, reply))
             except ToolcribError as exc:
                 report.refused.append(Refusal(name=name, reason=f"{exc} Nothing was removed."))
         finish(c, report, as_json)
@@ -123,25 +124,12 @@ def set_(name: str, as_json: AsJson = False, **settings: Any) -> None:
 @commands.command()
 def remove(name: str, as_json: AsJson = False) -> None:
     """Remove a source with its tools."""
+    from toolcrib.client.importing import followed
     from toolcrib.operations.sources import delete_source
 
     with connection() as c:
-        report = _followed(c, c.send(delete_source, name))
+        report = followed(c, c.send(delete_source, name))
     print_reply(report, f"Removed {name} and {count(len(report.removed))}.", as_json)
-
-
-def _followed(c: Connection, reply: Report) -> Report:
-    """If the work was left to the worker, wait for its report."""
-    from toolcrib.errors import Unavailable
-    from toolcrib.operations.sources import get_source_task
-
-    if reply.task_id is None:
-        return reply
-    while not (task := c.send(get_source_task, reply.task_id)).report:
-        if task.error:
-            raise Unavailable(task.error)
-        time.sleep(_POLL_S)
-    return task.report
 
 
 def _syncable(c: Connection) -> list[str]:

@@ -70,6 +70,7 @@ class AsyncClient:
     cancel = _twin(Client.cancel)
     add = _twin(Client.add)
     import_file = _twin(Client.import_file)
+    apply = _twin(Client.apply)
     tools = _twin(Client.tools)
     get = _twin(Client.get)
     delete = _twin(Client.delete)

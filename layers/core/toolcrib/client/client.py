@@ -28,6 +28,7 @@ from toolcrib.sources.source import SourceSettings, check_name
 from toolcrib.targets.result import ToolResult
 
 if TYPE_CHECKING:
+    from toolcrib.client.applying import Applied
     from toolcrib.client.loop import Loop
 
 # The pauses before a request that starts a run is sent again.
@@ -229,6 +230,17 @@ class Client:
         report = Import(self.connection, name, settings, dry_run, loosen).run(str(location))
         list(follow_index(self.connection))
         return report
+
+    def apply(
+        self, file: Path | str, *, dry_run: bool = False, prune: bool = False, loosen: bool = False
+    ) -> "Applied":
+        """Do what `toolcrib apply` does. The result's `drift` says whether anything differed."""
+        from toolcrib.client.applying import Apply
+
+        applied = Apply(self.connection, Path(file), prune=prune, loosen=loosen).run(dry_run)
+        if not dry_run:
+            list(follow_index(self.connection))
+        return applied
 
     def tools(self, source: str | None = None) -> list[Tool]:
         return self.connection.read_all(catalog.list_tools, source=source).tools

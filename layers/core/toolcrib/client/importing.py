@@ -5,6 +5,7 @@ Documents are read here, and go to the server in requests that a deployed API ca
 
 import secrets
 import sys
+import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
@@ -47,6 +48,7 @@ BATCH_TOOLS = 500
 BATCH_BYTES = MAX_BODY_BYTES // 4
 # A tool may have either of two names, so such a range holds half as many tools.
 PRUNE_NAMES = 10_000
+_POLL_S = 0.5
 
 _WITHOUT_SOURCE = {"approval", "base_url", "include", "exclude", "tags", "read_only"}
 
@@ -61,29 +63,37 @@ class Import:
         stated: dict[str, Any],
         dry_run: bool,
         loosen: bool,
+        show: Sequence[str] = (),
     ) -> None:
         self._connection = connection
         self._name = name
         self._stated = stated
         self._dry_run = dry_run
         self._loosen = loosen
+        self._show = list(show)
         self._report = Report(dry_run=dry_run)
-        self._servers = ServerImport(connection, stated, loosen, self._report)
+        self._servers = ServerImport(connection, stated, loosen, self._report, show)
 
-    def run(self, location: str) -> Report:
+    def run(self, location: str, *, one_source: bool = False) -> Report:
+        """With `one_source`, a file that holds sources of its own is refused."""
         SourceSettings(**self._stated)  # Bad settings are refused before anything is read.
         if documents.is_url(location):
             self._url(location)
         else:
-            self._file(location)
+            self._file(location, one_source)
         return self._report
 
-    def _file(self, location: str) -> None:
+    def _file(self, location: str, one_source: bool) -> None:
         # Not resolved: a link that is moved to a new version should be followed at the next sync.
         path = Path("/dev/stdin" if location == "-" else location).expanduser().absolute()
         document = documents.read(str(path), by_line=True)
         # A pipe cannot be read again, and has no folder for references or commands.
         is_file = path.is_file() and path.parent not in (Path("/dev"), Path("/dev/fd"))
+        if one_source and (is_export(document) or _is_client_config(document)):
+            raise Invalid(
+                f"{path} is an export or an MCP client's file, which holds sources of its own. "
+                "Name each one by its own `location` or `server`."
+            )
         if is_export(document):
             self._restore(read_export(document))
         elif _is_client_config(document):
@@ -160,6 +170,7 @@ class Import:
             import_id=import_id,
             dry_run=self._dry_run,
             loosen=self._loosen,
+            show=self._show,
         )
         prune = partial(self._prune, name, import_id)
         self._report.add(run_import(listing, partial(self._upload, name, upload), prune))
@@ -215,7 +226,9 @@ class Import:
         if needs_login and source.auth and not isinstance(self._connection, Local):
             # Only the server has the secret.
             settings = self._settings(location=url)
-            body = ops.ImportRequest(settings=settings, dry_run=self._dry_run, loosen=self._loosen)
+            body = ops.ImportRequest(
+                settings=settings, dry_run=self._dry_run, loosen=self._loosen, show=self._show
+            )
             try:
                 if self._name is None:
                     self._claim(source.name, lambda other: other.location == url)
@@ -267,6 +280,17 @@ class Import:
 
     def _claim(self, name: str, is_same: Callable[[Source], bool]) -> None:
         claim(self._connection, name, is_same)
+
+
+def followed(connection: Connection, reply: Report) -> Report:
+    """If the work was left to the worker, wait for its report."""
+    if reply.task_id is None:
+        return reply
+    while not (task := connection.send(ops.get_source_task, reply.task_id)).report:
+        if task.error:
+            raise Unavailable(task.error)
+        time.sleep(_POLL_S)
+    return task.report
 
 
 def _name_of_host(url: str) -> str:

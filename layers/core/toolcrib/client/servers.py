@@ -49,6 +49,7 @@ class ServerImport:
     stated: dict[str, Any]
     loosen: bool
     report: Report
+    show: Sequence[str] = ()
 
     def from_file(self, document: Any, path: Path | None, source: str | None) -> None:
         """`path` is None for a pipe."""
@@ -142,6 +143,7 @@ class ServerImport:
                 dry_run=report.dry_run,
                 loosen=self.loosen,
                 shares_filters=shares_filters,
+                show=list(self.show),
             )
             report.add(connection.send(ops.import_source, name, body))
             return
@@ -149,7 +151,12 @@ class ServerImport:
             also = ", as even a dry run must" if report.dry_run else ""
             report.notes.append(f"To list the tools of {name}, this starts {server.command}{also}.")
         job = Job(
-            LOCAL, name, dry_run=report.dry_run, loosen=self.loosen, shares_filters=shares_filters
+            LOCAL,
+            name,
+            dry_run=report.dry_run,
+            loosen=self.loosen,
+            shares_filters=shares_filters,
+            show=self.show,
         )
         report.add(connection.app.imports.load(job, settings, configured.given))
         for secret, where in configured.secrets.items():

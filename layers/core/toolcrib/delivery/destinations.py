@@ -11,7 +11,8 @@ from toolcrib.ports import Store
 from toolcrib.tables import CopiedTable
 
 # The built-in destinations start with "@", which these cannot.
-_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
+NAME_PATTERN = r"[A-Za-z0-9_-]{1,64}"
+_NAME = re.compile(NAME_PATTERN)
 
 
 class Address(BaseModel):

@@ -35,7 +35,12 @@ class SyncRequest(_Update):
     """Leave it to the worker. A large source's sync always is."""
 
 
-class ImportRequest(_Update):
+class _Import(_Update):
+    show: list[str] = Field([], max_length=MAX_TOOLS)
+    """The names of tools to put whole in the report, if they are new or have changed."""
+
+
+class ImportRequest(_Import):
     settings: SourceSettings
     shares_filters: bool = False
     """The filters are for several sources, so one that matches nothing here gets only a note."""
@@ -46,7 +51,7 @@ class _Step(_Request):
     """The same in all requests of one import. They get 409 once another import has begun."""
 
 
-class UploadRequest(_Update, _Step):
+class UploadRequest(_Import, _Step):
     first: bool = True
     """Whether this batch begins the import."""
     kind: Kind = "definitions"
@@ -103,7 +108,12 @@ def import_source(app: App, caller: Caller, name: str, body: ImportRequest) -> R
     from toolcrib.sources.sync import Job
 
     job = Job(
-        caller, name, dry_run=body.dry_run, loosen=body.loosen, shares_filters=body.shares_filters
+        caller,
+        name,
+        dry_run=body.dry_run,
+        loosen=body.loosen,
+        shares_filters=body.shares_filters,
+        show=body.show,
     )
     return app.imports.load(job, body.settings)
 
@@ -150,7 +160,7 @@ def upload_tools(app: App, caller: Caller, name: str, body: UploadRequest) -> Re
     from toolcrib.sources.listing import listing_of
     from toolcrib.sources.sync import Job
 
-    job = Job(caller, name, body.import_id, body.dry_run, body.loosen)
+    job = Job(caller, name, body.import_id, body.dry_run, body.loosen, show=body.show)
     if body.first:
         job = app.imports.begin(job, body.settings)
     listing = listing_of(body.tools, body.kind)

@@ -8,10 +8,11 @@ from toolcrib.catalog.policy import WRITING_METHODS
 from toolcrib.catalog.tool import Json, Tool
 from toolcrib.errors import Invalid
 from toolcrib.sources.listing import Listing, name_of
+from toolcrib.sources.overrides import MAX_HINTS
 from toolcrib.sources.plan import Plan, check_tool, differences, plan_import
 from toolcrib.sources.report import Report
 from toolcrib.sources.store import Sources, replanned
-from toolcrib.sources.stored_tool import MAX_HINTS, SCHEMA_FIELDS, StoredTool, ToolSettings
+from toolcrib.sources.stored_tool import SCHEMA_FIELDS, StoredTool, ToolSettings
 
 
 @replanned

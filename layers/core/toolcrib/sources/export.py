@@ -87,6 +87,7 @@ def restore(
     for source in part.sources:
         with report.refusing(source.name):
             kept = source if loosen else _with_strictest_approval(sources, source, report)
+            kept = kept if loosen else _without_new_loosenings(sources, kept, report)
             restored[source.name] = _restore_source(sources, caller, kept, report)
     exported = None if loosen else {source.name: source for source in part.sources}
     report.add(_restore_tools(sources, caller, restored, part.tools, exported, dry_run))
@@ -106,6 +107,17 @@ def _with_strictest_approval(sources: Sources, source: Source, report: Report) -
         f"{source.name} keeps --approval {stored.approval}. --loosen accepts {source.approval}."
     )
     return source.but(approval=stored.approval)
+
+
+def _without_new_loosenings(sources: Sources, source: Source, report: Report) -> Source:
+    """Overrides by glob loosen through one that is added, and through one that is left out."""
+    stored = sources.find(source.name)
+    if not stored or stored.overrides == source.overrides:
+        return source
+    if not stored.overrides and not any(override.loosens for override in source.overrides):
+        return source
+    report.notes.append(f"{source.name} keeps its overrides. --loosen accepts the export's.")
+    return source.but(overrides=stored.overrides)
 
 
 def _restore_source(sources: Sources, caller: Caller, source: Source, report: Report) -> Source:
@@ -216,7 +228,7 @@ def _checked(record: StoredTool, sources: dict[str, Source]) -> tuple[StoredTool
         # The order of the keys is kept, so that the next export reads the same.
         overrides = {key: admitted[key] for key in [*record.overrides, *stated] if key in admitted}
     definition = tool.model_dump(mode="json", exclude_unset=True)
-    return StoredTool(definition=definition, overrides=overrides, state=record.state), source
+    return record.but(definition=definition, overrides=overrides), source
 
 
 def _admit(fields: Json, source: Source | None) -> Tool:

@@ -21,6 +21,7 @@ from toolcrib.catalog.target import PLACEHOLDER, SECRET_REFERENCE, McpServer, St
 from toolcrib.catalog.tool import Json, Tool
 from toolcrib.errors import Forbidden, Invalid
 from toolcrib.sources.listing import Listing
+from toolcrib.sources.overrides import LOOSENINGS
 from toolcrib.sources.report import Report
 from toolcrib.sources.source import SHAPING, Source, check_commands, origin_in
 from toolcrib.sources.stored_tool import StoredTool
@@ -28,14 +29,6 @@ from toolcrib.tables import Row
 
 _EFFECTS = ("read_only", "idempotent", "destructive")
 POLICY: tuple[str, ...] = (*_EFFECTS, "requires_approval")
-# The overrides with which an admin vouches for one operation.
-_LOOSENINGS = {
-    "read_only": True,
-    "idempotent": True,
-    "destructive": False,
-    "requires_approval": False,
-    "allow_slashes": True,
-}
 
 
 @dataclass
@@ -125,6 +118,8 @@ class Plan:
         is_imported_get = source and source.kind == "openapi" and method in ("GET", "HEAD")
         if is_imported_get and not runs_unasked and not record.definition.get("read_only"):
             self.report.waiting_gets.append(record.name)
+        if record.overrides and (keys := _overruled(record, source)):
+            self.report.overruled[record.name] = keys
         if record.name != prefix_of(record.source) + record.own_name:
             self.report.renamed[record.name] = record.own_name
 
@@ -273,7 +268,7 @@ class _ImportPlanner:
     def _without_lapsed(self, record: StoredTool, earlier: StoredTool) -> StoredTool:
         """Drop the overrides that loosened the tool while it was another operation."""
         overrides = record.overrides
-        lapsed = [key for key, value in _LOOSENINGS.items() if overrides.get(key) is value]
+        lapsed = [key for key, value in LOOSENINGS.items() if overrides.get(key) is value]
         if not lapsed or "target" in overrides or _operation(record) == _operation(earlier):
             return record
         names = " and ".join(lapsed)
@@ -287,16 +282,30 @@ class _ImportPlanner:
             return record
         # Until the first import has ended, a new tool is part of what the admin asked for.
         is_first_import = not (earlier or source.synced_at or self._sync)
-        if is_first_import or record.tool(source).requires_approval:
+        if is_first_import:
+            return record
+        is_new_operation = not earlier or _operation(earlier) != _operation(record)
+        wanted = record
+        if source.overrides and (is_new_operation or (earlier and earlier.unvouched)):
+            unvouched = record.but(unvouched=True)
+            record = record if unvouched.tool(source) == record.tool(source) else unvouched
+        record = self._with_earlier_policy(record, earlier, source, is_new_operation)
+        if record is not wanted:
+            self._plan.report.held.append(record.name)
+        return record
+
+    def _with_earlier_policy(
+        self, record: StoredTool, earlier: StoredTool | None, source: Source, is_new_operation: bool
+    ) -> StoredTool:
+        if record.tool(source).requires_approval:
             return record
         policies = [(earlier.judged(source), POLICY)] if earlier else []
-        if not earlier or _operation(earlier) != _operation(record):
+        if is_new_operation:
             # A new operation follows the source's rule, so its `requires_approval` does not count.
             policies.append((record.definition, _EFFECTS))
         for given, keys in policies:
             held = record.but(definition=with_policy(record.definition, given, keys))
             if held.tool(source).requires_approval:
-                self._plan.report.held.append(record.name)
                 return held
         return record
 
@@ -357,6 +366,14 @@ def with_policy(fields: Json, given: Json, keys: Iterable[str] = POLICY) -> Json
     """Return a definition or overrides with the policy of another in place of its own."""
     rest = {key: value for key, value in fields.items() if key not in POLICY}
     return rest | {key: given[key] for key in keys if key in given}
+
+
+def _overruled(record: StoredTool, source: Source | None) -> list[str]:
+    """Return the tool's own overrides that contradict its source's. Hints add up, so never do."""
+    own, by_glob = record.overrides, record.but(unvouched=False).by_glob(source)
+    return [
+        key for key, value in by_glob.items() if key != "hints" and own.get(key, value) != value
+    ]
 
 
 def _operation(record: StoredTool) -> tuple[object, ...]:

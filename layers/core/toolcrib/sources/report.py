@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 
+from toolcrib.catalog.tool import Tool
 from toolcrib.errors import Forbidden, Invalid
 from toolcrib.formats.refusal import Refusal
 
@@ -27,6 +28,10 @@ class Report(BaseModel):
     """GET operations that wait for approval, because nothing shows that they only read."""
     without_approval: int = 0
     """How many of the stored tools run without approval."""
+    overruled: dict[str, list[str]] = Field({}, exclude_if=lambda tools: not tools)
+    """By tool: the settings in which its own overrides contradict its source's."""
+    shown: dict[str, Tool] = Field({}, exclude_if=lambda tools: not tools)
+    """The new and changed tools that the request's `show` names."""
     notes: list[str] = []
     dry_run: bool = False
     task_id: str | None = None
@@ -47,6 +52,8 @@ class Report(BaseModel):
         self.changed |= other.changed
         self.removed += other.removed
         self.renamed |= other.renamed
+        self.overruled |= other.overruled
+        self.shown |= other.shown
         self.held += other.held
         self.waiting_gets += other.waiting_gets
         self.without_approval += other.without_approval

@@ -25,6 +25,7 @@ from toolcrib.errors import Forbidden, Invalid
 from toolcrib.formats.documents import holds_login, is_url
 from toolcrib.sources.about import MAX_DESCRIPTION_CHARS, MAX_INSTRUCTIONS_CHARS, About
 from toolcrib.sources.filters import matches, parts_of, tags_of
+from toolcrib.sources.overrides import GlobOverride
 
 ApprovalPolicy = Literal["writes", "destructive", "never"]
 Kind = Literal["definitions", "openapi", "mcp"]
@@ -117,6 +118,8 @@ class SourceSettings(BaseModel):
     enabled: bool = True
     defer_loading: bool = True
     timeout_seconds: float = Field(30, gt=0, le=MAX_TIMEOUT_S)
+    overrides: list[GlobOverride] = Field([], max_length=200)
+    """Settings for the tools whose names match a glob, also those that a later sync adds."""
 
     include: list[_Text] = Field([], max_length=1000)
     """Take only tools whose names match one of these globs."""
@@ -157,6 +160,8 @@ class SourceSettings(BaseModel):
 class Source(SourceSettings):
     name: Annotated[str, AfterValidator(check_name)]
     kind: Kind = "definitions"
+    # Left out when empty, so that the digests of tools from before this field still fit.
+    overrides: list[GlobOverride] = Field([], max_length=200, exclude_if=lambda rules: not rules)
     origin: str | None = None
     """The only origin that gets `auth`."""
     own_description: _Line | None = Field(None, exclude_if=lambda text: text is None)
@@ -252,6 +257,7 @@ SHAPING = {
     "enabled",
     "defer_loading",
     "timeout_seconds",
+    "overrides",
 }
 # What describes a source's last sync, and is no setting.
 STATUS = {"tool_count", "synced_at", "sync_error", "sync_error_at", "next_sync_at", "unfinished"}

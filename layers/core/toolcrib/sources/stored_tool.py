@@ -2,36 +2,23 @@
 admin's overrides. A record keeps the last two apart, so that either can change without the other.
 """
 
-from typing import Annotated, Literal
+from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
 from toolcrib.catalog.names import prefix_of
 from toolcrib.catalog.policy import tightened
-from toolcrib.catalog.tool import MAX_TIMEOUT_S, Json, Tool
+from toolcrib.catalog.tool import Json, Tool
+from toolcrib.sources.overrides import Overrides, overrides_for
 from toolcrib.sources.source import Source, needs_approval, origin_in
 
 # These only make sense together, so overriding one overrides all.
 SCHEMA_FIELDS = {"input_schema", "input_examples", "original", "entry"}
-MAX_HINTS = 100
 
 
-class ToolSettings(BaseModel):
+class ToolSettings(Overrides):
     """Overrides for one tool. They outlast syncs and imports; null takes one back."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid")
-
-    enabled: bool | None = None
-    defer_loading: bool | None = None
-    requires_approval: bool | None = None
-    timeout_seconds: float | None = Field(None, gt=0, le=MAX_TIMEOUT_S)
-    read_only: bool | None = None
-    idempotent: bool | None = None
-    destructive: bool | None = None
-    allow_slashes: bool | None = None
-    description: str | None = Field(None, max_length=100_000)
-    # These are added to the hints that the tool has.
-    hints: list[Annotated[str, Field(max_length=1000)]] | None = Field(None, max_length=MAX_HINTS)
     # These are overridden by replacing the tool, and can only be taken back here.
     input_schema: None = None
     target: None = None
@@ -51,6 +38,9 @@ class StoredTool(BaseModel):
     # A hash of the definition and settings that the last import used. While it fits, an import
     # passes over the tool.
     digest: str = Field("", exclude_if=lambda digest: not digest)
+    # The operation came after the source's first import, and no admin has accepted it with
+    # --loosen. So the source's overrides by glob may tighten it, but not loosen it.
+    unvouched: bool = Field(False, exclude_if=lambda unvouched: not unvouched)
 
     @classmethod
     def of(cls, tool: Tool) -> "StoredTool":
@@ -96,11 +86,23 @@ class StoredTool(BaseModel):
         from_openapi = source is not None and source.kind == "openapi"
         return tightened(self.definition, self.own_name, from_openapi=from_openapi)
 
+    def by_glob(self, source: Source | None) -> Json:
+        """Return the source's overrides for this tool. The tool's own come on top of them."""
+        if not source or not source.overrides:
+            return {}
+        may_loosen = not self.unvouched
+        return overrides_for(
+            source.overrides, self.own_name, self.definition, may_loosen=may_loosen
+        )
+
     def _fields(self, source: Source | None) -> Json:
-        fields = {**self.judged(source), **self.overrides}
-        if "hints" in self.overrides:
-            hints = [*self.definition.get("hints", ()), *self.overrides["hints"]]
-            fields["hints"] = list(dict.fromkeys(hints))
+        by_glob = self.by_glob(source)
+        fields = {**self.judged(source), **by_glob, **self.overrides}
+        if "hints" in self.overrides or "hints" in by_glob:
+            layers = (self.definition, by_glob, self.overrides)
+            fields["hints"] = list(
+                dict.fromkeys(h for each in layers for h in each.get("hints", ()))
+            )
         if fields.get("read_only") and fields.get("destructive"):
             del fields["destructive" if "read_only" in self.overrides else "read_only"]
         if source:

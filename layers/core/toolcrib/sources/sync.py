@@ -69,6 +69,8 @@ class Job:
     sync: bool = False
     # Its filters are for several servers, so they need not match a tool of this one.
     shares_filters: bool = False
+    # The tools to put in the report, if they are new or have changed.
+    show: Collection[str] = ()
 
 
 class Imports:
@@ -130,6 +132,7 @@ class Imports:
         plan = plan_import(stored, listing, source, job.caller, hold=hold, sync=job.sync)
         plan.report.notes += self._notes_on_credentials(source)
         plan.report.dry_run = job.dry_run
+        plan.report.shown = {name: tool for name in job.show if (tool := plan.tools.get(name))}
         # A new source is created only if it gets a tool.
         if not job.dry_run and (old or plan.report.stored):
             # The last step clears this mark. A sync that changes nothing needs none.
