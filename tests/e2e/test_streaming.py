@@ -1,7 +1,12 @@
 """A run's text as it is written, over HTTP and in `Client`."""
 
 import json
+import os
+import pty
+import subprocess
+import sys
 import threading
+from contextlib import suppress
 
 import pytest
 
@@ -9,6 +14,7 @@ from tests.servers import LiveServer, eventually
 from tests.standin import Reply, call, cut_stream, held, say
 from toolcrib import Client
 from toolcrib.access.caller import LOCAL
+from toolcrib.catalog.admit import admit
 
 pytestmark = pytest.mark.usefixtures("words_only", "claude")
 
@@ -135,3 +141,23 @@ def test_the_client_streams_through_an_approval(server, claude, echo, way):
     assert run.text == "It is done."
     assert "".join(e.text for e in heard if e.type == "text_delta") == "One moment.It is done."
     assert [event.type for event in heard if event.type != "text_delta"] == steps
+
+
+def test_ask_writes_to_a_terminal_as_claude_does_and_only_once(claude, app, echo):
+    app.catalog.put([admit(echo.tool("refund"))])
+    go_on = threading.Event()
+    claude.script(call("refund", text="One moment."), held(go_on, say("Early late.")))
+    screen, terminal = pty.openpty()
+    os.write(screen, b"y\n")
+    command = [sys.executable, "-m", "toolcrib", "ask", "Refund it."]
+    shown = b""
+    with subprocess.Popen(command, stdin=terminal, stdout=terminal, stderr=subprocess.DEVNULL):
+        os.close(terminal)
+        with suppress(OSError):  # That is how Linux ends a terminal's output.
+            while more := os.read(screen, 1000):
+                shown += more
+                if shown.endswith(b"Early"):
+                    go_on.set()
+    os.close(screen)
+    assert go_on.is_set()
+    assert shown.split() == [b"y", b"One", b"moment.", b"Early", b"late."]

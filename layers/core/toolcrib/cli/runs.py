@@ -18,6 +18,7 @@ from toolcrib.cli.common import (
     AsJson,
     note,
     one_line,
+    plain,
     print_json,
     print_listing,
     print_reply,
@@ -80,11 +81,14 @@ def ask(
             user_name=user_name,
             timezone=timezone or get_localzone_name() or "UTC",
         )
+        # A pipe gets the answer alone, since text that was sent cannot be taken back.
+        steps = _Steps(live=sys.stdout.isatty() and not as_json)
         try:
-            run = _attend(client, run.id)
+            run = _attend(client, run.id, steps)
         except (KeyboardInterrupt, typer.Abort):
+            steps.end_line()
             run = client.cancel(run.id)
-    _report(run, as_json)
+    _report(run, as_json, shown=steps.text)
 
 
 @commands.command()
@@ -162,7 +166,7 @@ def approve(
                 run_id, call_ids, not decline, reason=reason, allow_tool=allow_tool
             )
         else:
-            run = _attend(client, run_id)
+            run = _attend(client, run_id, _Steps())
     _report(run, as_json)
 
 
@@ -221,14 +225,13 @@ def _approver() -> Callable[[Pending], bool] | None:
     return confirm if sys.stdin.isatty() else None
 
 
-def _attend(client: toolcrib.Client, run_id: str) -> Run:
+def _attend(client: toolcrib.Client, run_id: str, steps: _Steps) -> Run:
     """Follow a run to its end. At a terminal, ask about its calls whenever it waits."""
     from toolcrib.operations.runs import approve
 
-    steps = _Steps()
     while True:
         steps.rewind()
-        run = client.wait(run_id, on_event=steps)
+        run = client.wait(run_id, on_event=steps, stream=steps.live)
         calls = [call for call in approvals_of(run) if call.expires_at > time.time()]
         if not (calls and sys.stdin.isatty()):
             return run
@@ -245,23 +248,48 @@ def _attend(client: toolcrib.Client, run_id: str) -> Run:
 class _Steps:
     """Prints each of a run's events once, though every wait begins with the first."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, live: bool = False) -> None:
+        # Whether Claude's text is printed as it comes, and what has been of its latest reply.
+        self.live, self.text = live, ""
+        self._is_in_a_line = False
         self._heard = self._printed = 0
         self._last_decision: object = None
 
     def rewind(self) -> None:
         self._heard = 0
 
+    def end_line(self) -> None:
+        if self._is_in_a_line:
+            typer.echo()
+        self._is_in_a_line = False
+
     def __call__(self, event: Event) -> None:
+        # These differ from one wait to the next, so they are not counted.
+        if event.type in ("text_delta", "text_discard"):
+            if self._heard == self._printed:
+                self._show_text(event)
+            return
         self._heard += 1
         if self._heard <= self._printed:
             return
         self._printed = self._heard
+        self.end_line()
+        if event.type == "model_call":
+            self.text = ""
         # One decision on many calls has an event for each, and takes one line.
         decision = (event.approve, event.by, event.user) if event.type == "approval" else None
         if decision is None or decision != self._last_decision:
             _show_event(event)
         self._last_decision = decision
+
+    def _show_text(self, event: Event) -> None:
+        if event.text:
+            typer.echo(plain(event.text), nl=False)
+            self.text += event.text
+            self._is_in_a_line = True
+        else:
+            self.end_line()
+            _step("discard", "the text above is not the answer")
 
 
 def _decider(event: Event) -> str:
@@ -292,7 +320,7 @@ def _show_event(event: Event) -> None:
             _step("segment", "the thread goes on from a recap")
 
 
-def _report(run: Run, as_json: bool) -> None:
+def _report(run: Run, as_json: bool, shown: str = "") -> None:
     """Print how a run stands, and exit with the status that says the same."""
     from toolcrib.runs.conversation import text_of
 
@@ -300,7 +328,7 @@ def _report(run: Run, as_json: bool) -> None:
         print_json(run)
     elif run.result:
         say(text_of(run.result.content))
-    elif run.text:
+    elif run.text and run.text != shown:
         say(run.text)
     show_pending(run)
     if run.error:
