@@ -6,6 +6,7 @@ from fastapi import FastAPI, Request, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from toolcrib.api import console, routes, slack
+from toolcrib.api.chat import routes as chat
 from toolcrib.api.problems import answer_errors
 from toolcrib.bootstrap import App
 from toolcrib.errors import Forbidden, TooLarge, TooSlow
@@ -27,6 +28,7 @@ def create_api(app: App) -> FastAPI:
         return {"status": "ok"}
 
     api.include_router(routes.routes(app))
+    api.include_router(chat.routes(app))
 
     @api.post("/mcp", tags=["mcp"])
     def mcp(request: Request) -> Response:

@@ -40,6 +40,9 @@ class Request(BaseModel):
     tool_search: ToolSearch = "toolcrib"
     reply_to: str | None = None
     metadata: Json | None = None
+    # For a chat that goes on in a new thread: what has been said in it, as a transcript.
+    earlier: str | None = None
+    without_tools: bool = False
 
 
 class _Entry(BaseModel):

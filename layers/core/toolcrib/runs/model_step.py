@@ -290,6 +290,8 @@ def _context(run: Progress) -> str:
 def _began(run: Progress, old_instructions: str | None) -> e.Began:
     """A caller may change its instructions with every message, so they cost no new segment."""
     instructions, message = run.request.instructions, run.request.message
+    if run.request.earlier:
+        message = [recap.earlier(run.request.earlier), *message]
     if instructions is None or instructions.strip() == (old_instructions or "").strip():
         return e.Began(run=run.id, message=message)
     note = _NEW_INSTRUCTIONS.format(instructions.strip() or "(none)")

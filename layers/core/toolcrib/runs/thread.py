@@ -90,6 +90,8 @@ class Progress:
     def act_as(self, caller: Caller) -> None:
         """Go by these globs, narrowed by the agent's. A key's may be edited while its run waits."""
         self.caller = narrowed(caller, self.agent)
+        if self.request.without_tools:
+            self.caller = caller.model_copy(update={"within": ("!*",)})
 
     @property
     def id(self) -> str:
