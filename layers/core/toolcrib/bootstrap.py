@@ -233,6 +233,7 @@ class App:
                 self.discovery,
                 self.budgets,
                 Outages(self.backend.store, self.clock),
+                blobs,
             ),
             ToolStep(self.catalog, self.discovery, self.targets, blobs, scripts, self.budgets),
             self.clock,

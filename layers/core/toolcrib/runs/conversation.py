@@ -137,6 +137,16 @@ class Conversation:
         return sum((Media.of(result.content, result.pages) for result in results), Media())
 
     @property
+    def unseen_media(self) -> Media:
+        """The files that Claude has not seen yet, which a new segment would have to take along."""
+        media = Media()
+        for unseen in self.unseen.values():
+            media += Media.of(unseen.blocks, unseen.pages)
+            for result in filter(None, (call.result for call in unseen.calls)):
+                media += Media.of(result.content, result.pages)
+        return media
+
+    @property
     def awaits_server_tool(self) -> bool:
         """Whether one of Anthropic's own calls has no result yet. No text may follow one."""
         blocks = [block for message in self.messages for block in message["content"]]
@@ -154,8 +164,7 @@ class Conversation:
                 self.unfinished, self._run_from = entry.mid_run, len(self.messages)
                 self.stored = dict(entry.stored)
                 if entry.unseen:
-                    self.unseen[len(self.messages)] = Unseen(blocks=entry.unseen, pages=entry.pages)
-                    self._send(entry.unseen, entry.pages)
+                    self._show(entry.unseen, entry.pages)
             case e.BrokeOff():
                 self.unfinished = False
                 self._say(entry.note)
@@ -164,6 +173,9 @@ class Conversation:
                 self._run_from, self._run_answered = len(self.messages), False
                 self._say(entry.context)
                 self._send(entry.message)
+            case e.Attached():
+                self.stored |= entry.stored
+                self._show(entry.content, entry.pages)
             case e.Offered():
                 self.offered = True
                 self._define(entry.definitions)
@@ -209,6 +221,11 @@ class Conversation:
     def _say(self, text: str | None) -> None:
         if text:
             self._send([{"type": "text", "text": text}])
+
+    def _show(self, blocks: list[Json], pages: int) -> None:
+        """Send what no summary may replace until Claude has seen it."""
+        self.unseen[len(self.messages)] = Unseen(blocks=blocks, pages=pages)
+        self._send(blocks, pages)
 
     def _send(self, blocks: list[Json], pages: int = 0) -> None:
         if blocks:

@@ -117,7 +117,7 @@ class Discovery:
         if overview.count <= DIRECT_LOAD_TOOLS and conversation.loaded.issuperset(overview.first):
             return []
         message = text_of(request.message)
-        tools = self._search.prefetch(caller, message)
+        tools = self._search.prefetch(caller, message) if message else []
         if not tools or tools[0].name in conversation.loaded:
             return []
         call_id = PREFETCH_ID + secrets.token_hex(8)

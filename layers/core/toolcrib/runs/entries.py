@@ -12,12 +12,15 @@ from toolcrib.access.caller import Caller
 from toolcrib.catalog.tool import Json
 from toolcrib.claude.prompt import ToolSearch
 from toolcrib.claude.usage import Usage
+from toolcrib.runs.files import FileInfo
 from toolcrib.runs.run_settings import RunSettings
 
 
 def _as_blocks(message: object) -> object:
     """Plain text, which is how format 1 stored every message, becomes one block."""
-    return [{"type": "text", "text": message}] if isinstance(message, str) else message or []
+    if isinstance(message, str):
+        return [{"type": "text", "text": message}] if message.strip() else []
+    return message or []
 
 
 Blocks = Annotated[list[Json], BeforeValidator(_as_blocks)]
@@ -29,6 +32,7 @@ class Request(BaseModel):
     model_config = ConfigDict(frozen=True, from_attributes=True)
 
     message: Blocks
+    attachments: list[FileInfo] = []
     thread_id: str | None = None
     agent: str | None = None
     output_schema: Json | None = None
@@ -120,6 +124,16 @@ class Began(_Entry):
     context: str | None = None
     # The run's, if they replace the thread's. The message then tells Claude of them.
     instructions: str | None = None
+
+
+class Attached(_Entry):
+    """The message's files enter the conversation, as far as there is room to show them."""
+
+    type: Literal["attached"] = "attached"
+    content: list[Json]
+    # The pages of the documents that it shows, and what each stored file is, by id.
+    pages: int = 0
+    stored: dict[str, str] = {}
 
 
 class Offered(_Entry):
@@ -226,6 +240,8 @@ class Result(_Entry):
     # The ids of its parts that were stored, and the pages of the documents that it shows.
     stored: list[str] = []
     pages: int = 0
+    # The images and documents that the tool returned, which the run's caller can fetch.
+    files: list[FileInfo] = []
     # For a direct call or a script's call. Claude gets them as part of the content.
     headers: dict[str, str] = {}
     # For a search: every hit, the definitions that Claude lacked, and a remark beside them.
@@ -251,6 +267,7 @@ Entry = Annotated[
     | Segment
     | BrokeOff
     | Began
+    | Attached
     | Offered
     | Asked
     | Spent

@@ -9,6 +9,7 @@ from toolcrib.catalog.tool import SEARCH_TOOL, Json
 from toolcrib.claude.usage import Usage
 from toolcrib.runs import entries as e
 from toolcrib.runs.conversation import found_by_server, text_of
+from toolcrib.runs.files import FileInfo
 
 _MAX_RESULT_SHOWN = 4000
 
@@ -49,6 +50,8 @@ class Event(BaseModel):
     by: str | None = None
     user: str | None = None
     usage: Usage | None = None
+    # What was attached to a message, or what a tool returned.
+    files: list[FileInfo] | None = None
 
 
 class LiveEvent(Event):
@@ -64,7 +67,8 @@ def _describe(entry: e.Entry) -> Iterator[tuple[Any, Json]]:
     match entry:
         case e.Accepted(request=request):
             text = text_of(request.message)
-            yield "message", {"text": text, "by": entry.caller.name, "user": request.user}
+            speaker = {"by": entry.caller.name, "user": request.user}
+            yield "message", speaker | {"text": text, "files": request.attachments or None}
         case e.Segment() if entry.recap:
             yield "segment", {}
         case e.Asked():
@@ -89,7 +93,8 @@ def _describe(entry: e.Entry) -> Iterator[tuple[Any, Json]]:
             yield "started", {"call_id": entry.call_id}
         case e.Result(found=None):
             text = text_of(entry.content)[:_MAX_RESULT_SHOWN]
-            yield "result", {"call_id": entry.call_id, "text": text, "is_error": entry.is_error}
+            fields = {"call_id": entry.call_id, "text": text, "is_error": entry.is_error}
+            yield "result", fields | {"files": entry.files or None}
         case e.Result():
             yield "found", {"call_id": entry.call_id, "tools": entry.found}
         case e.Retry():

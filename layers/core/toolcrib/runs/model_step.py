@@ -14,8 +14,10 @@ from toolcrib.claude.live_text import LiveReply
 from toolcrib.claude.prompt import BROKE_OFF, message_context
 from toolcrib.claude.usage import Usage
 from toolcrib.errors import Invalid, RateLimited
+from toolcrib.ports import Blobs
 from toolcrib.runs import entries as e
 from toolcrib.runs import output, recap
+from toolcrib.runs.attachments import attached
 from toolcrib.runs.budgets import Budgets
 from toolcrib.runs.conversation import (
     BYTES_PER_TOKEN,
@@ -78,8 +80,10 @@ class ModelStep:
         discovery: Discovery,
         budgets: Budgets,
         outages: Outages,
+        blobs: Blobs,
     ) -> None:
         self._outages = outages
+        self._blobs = blobs
         self._connect = connect
         self._discovery = discovery
         self._budgets = budgets
@@ -95,8 +99,9 @@ class ModelStep:
             return self._new_segment(lease, run)
         elif not run.began:
             prefetched = self._discovery.prefetch(run, conversation)
+            files = [attached(self._blobs, lease.thread, run)] if run.request.attachments else []
             began = _began(run, lease.thread.instructions)
-            lease.add(began.model_copy(update={"context": _context(run)}), *prefetched)
+            lease.add(began.model_copy(update={"context": _context(run)}), *files, *prefetched)
         elif run.request.tool_search != "toolcrib" and not conversation.offered:
             lease.add(self._discovery.offer(run, conversation))
         else:

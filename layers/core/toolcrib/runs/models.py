@@ -1,15 +1,17 @@
 """A run as callers see it."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 from zoneinfo import ZoneInfo
 
-from pydantic import BaseModel, ConfigDict, Field, field_validator
+from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
 from toolcrib.catalog.tool import Json
 from toolcrib.catalog.values import check_value
+from toolcrib.claude.media import MAX_FILES
 from toolcrib.claude.prompt import ToolSearch
 from toolcrib.claude.usage import Usage
 from toolcrib.errors import Invalid
+from toolcrib.runs.files import File
 from toolcrib.runs.output import check_schema
 from toolcrib.targets.result import ToolResult
 
@@ -25,6 +27,8 @@ class RunRequest(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", use_attribute_docstrings=True)
 
     message: str = Field(max_length=200_000)
+    attachments: list[File] = Field([], max_length=MAX_FILES)
+    """Images, PDFs and text, as `{name, media_type, data}` with base64 data."""
     thread_id: Label | None = None
     """Any text, such as a chat's id. Without one, the run starts a new thread."""
     agent: Label | None = None
@@ -49,12 +53,11 @@ class RunRequest(BaseModel):
     metadata: Json | None = None
     """A small object that is echoed in the run."""
 
-    @field_validator("message")
-    @classmethod
-    def _not_blank(cls, message: str) -> str:
-        if not message.strip():
-            raise ValueError("must not be blank")
-        return message
+    @model_validator(mode="after")
+    def _says_something(self) -> Self:
+        if not self.message.strip() and not self.attachments:
+            raise ValueError("message must not be blank")
+        return self
 
     @field_validator("timezone")
     @classmethod

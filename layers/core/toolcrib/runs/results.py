@@ -7,6 +7,7 @@ Claude can read it for as long as the thread lasts.
 import base64
 import hashlib
 import json
+import mimetypes
 import re
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -21,6 +22,7 @@ from toolcrib.errors import Unavailable
 from toolcrib.ports import Blobs
 from toolcrib.runs import entries as e
 from toolcrib.runs.conversation import Call, Conversation, text_of
+from toolcrib.runs.files import File, FileInfo, RunFiles
 from toolcrib.runs.outline import outline, whole_records
 from toolcrib.runs.thread import Progress, Thread
 from toolcrib.targets.content import page_count, text_block
@@ -94,11 +96,25 @@ def result_entry(
     """Return a call's result in the form and size in which its reader gets it."""
     long_results = LongResults(blobs, thread.results_folder)
     if call.script:
-        return long_results.for_script(call, result)
-    if run.accepted.call:
-        return call.answer(for_caller(result))
-    room = room_in(thread.conversation, run.settings.segment_tokens)
-    return long_results.fit(result, room).entry(call)
+        entry = long_results.for_script(call, result)
+    elif run.accepted.call:
+        entry = call.answer(for_caller(result))
+    else:
+        room = room_in(thread.conversation, run.settings.segment_tokens)
+        entry = long_results.fit(result, room).entry(call)
+    files = _keep_files(RunFiles(blobs, thread.id, run.id), call, result)
+    return entry.model_copy(update={"files": files}) if files else entry
+
+
+def _keep_files(run_files: RunFiles, call: Call, result: ToolResult) -> list[FileInfo]:
+    """Store a result's files for the caller. A failure raises nothing, as the call was made."""
+    kept = []
+    for source in (block["source"] for block in _files(result)):
+        name = call.tool + (mimetypes.guess_extension(source["media_type"]) or "")
+        file = File(name=name, media_type=source["media_type"], data=source["data"])
+        with suppress(Unavailable, OSError):
+            kept.append(run_files.put(file))
+    return kept
 
 
 def for_caller(result: ToolResult) -> ToolResult:
@@ -178,6 +194,11 @@ class LongResults:
     def text(self, result_id: str) -> str | None:
         data = self._blobs.get(f"{self._folder}/{result_id}")
         return None if data is None else data.decode()
+
+    def whole(self, result_id: str) -> str | None:
+        """Return what a script reads: the text, or a file's block as JSON with base64 data."""
+        text = self.text(result_id)
+        return self.text(f"{result_id}.file") if text is None else text
 
     def keep(self, data: bytes, suffix: str = "") -> str | None:
         """Store the data and return its id. A failure gives None, since the call has been made."""

@@ -14,6 +14,7 @@ from toolcrib.runs import entries as e
 from toolcrib.runs.agents import Agents, narrowed
 from toolcrib.runs.budgets import Budgets
 from toolcrib.runs.conversation import Call
+from toolcrib.runs.files import RunFiles
 from toolcrib.runs.journal import Journal
 from toolcrib.runs.models import Decision, Run, RunRequest
 from toolcrib.runs.results import result_entry
@@ -65,6 +66,8 @@ class Runs:
                 settings = settings.with_agent(self._agents.for_caller(request.agent, caller))
                 accepted = accepted.model_copy(update={"settings": settings})
             check_model(settings.model)
+            for file in request.attachments:
+                file.check()
             self._check(narrowed(caller, settings.agent), request)
             self._budgets.check_tokens(caller, settings.agent)
         self._budgets.count_start(caller)
@@ -75,12 +78,16 @@ class Runs:
             thread = found or self._journal.new(caller.id, thread_id)
             if len(thread.queue) >= MAX_QUEUED_RUNS:
                 raise RateLimited(f"This thread has {MAX_QUEUED_RUNS} runs that have not ended.", 5)
+            for file in request.attachments:
+                RunFiles(self._blobs, thread.id, run_id).put(file)
             _decline_superseded(thread, accepted)
             thread.add(accepted)
             try:
                 self._journal.save(thread)
                 return self._done(thread, thread.runs[run_id])
             except Conflict:
+                if request.attachments:
+                    self._journal.reload(thread.id)  # If there is no such thread, its files go.
                 if earlier := self._repeated(accepted):
                     return earlier
 

@@ -100,7 +100,7 @@ class _Rounds(Sequence[Round]):
         result = call.result
         assert result
         stored = result.stored
-        text = self._long_results.text(stored[0]) if stored else text_of(result.content)
+        text = self._long_results.whole(stored[0]) if stored else text_of(result.content)
         if text is None:
             raise Unavailable(f"The stored result {stored[0]} is missing.")
         return Answer(text=text, is_error=result.is_error, headers=result.headers)

@@ -113,8 +113,8 @@ class ToolStep:
         if not call.script:
             room = room_in(lease.thread.conversation, run.settings.segment_tokens)
             return long_results.read(arguments, room).entry(call)
-        if long_results.text(arguments["id"]) is None:
-            raise NotFound("No stored text has that id.")
+        if long_results.whole(arguments["id"]) is None:
+            raise NotFound("No stored result has that id.")
         return Fitted("(a stored result)", stored=[arguments["id"]]).entry(call)
 
     def _make(self, lease: Lease, run: Progress, batch: list[tuple[Call, gate.Allow]]) -> Next:

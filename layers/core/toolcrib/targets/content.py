@@ -9,6 +9,7 @@ from toolcrib.catalog.tool import Json
 
 # Claude's limits. The size and the pages are Bedrock's, which are the lowest.
 MAX_BASE64_BYTES = 5_000_000
+MAX_FILE_BYTES = MAX_BASE64_BYTES // 4 * 3
 MAX_IMAGE_SIDE_PX = 8000
 MAX_PDF_PAGES = 100
 
@@ -20,6 +21,7 @@ _SIGNATURES = {
     "image/webp": rb"RIFF....WEBPVP8",
     "application/pdf": rb"%PDF-.*%%EOF",
 }
+MEDIA_TYPES = frozenset(_SIGNATURES)
 _UNREADABLE = "Claude cannot read it"
 
 # pypdf's warnings quote the file's content, which must stay out of logs.
@@ -32,18 +34,25 @@ def text_block(text: str) -> Json:
 
 def media_block(data: bytes, media_type: str) -> Json:
     """Return an image or a PDF by what the bytes are, whatever their label, or else a note."""
-    kind = next((k for k, sign in _SIGNATURES.items() if re.match(sign, data, re.DOTALL)), "")
-    is_image = kind.startswith("image/")
-    if not kind:
-        fault: str | None = _UNREADABLE
-    elif len(data) > MAX_BASE64_BYTES // 4 * 3:
-        fault = "it is too large for Claude"
-    else:
-        fault = _image_fault(data) if is_image else _pdf_fault(data)
-    if fault:
+    if fault := media_fault(data):
         return text_block(f"[{media_type} of {len(data):,} bytes left out: {fault}]")
+    kind = media_type_of(data)
     source = {"type": "base64", "media_type": kind, "data": base64.b64encode(data).decode()}
-    return {"type": "image" if is_image else "document", "source": source}
+    return {"type": "image" if kind.startswith("image/") else "document", "source": source}
+
+
+def media_type_of(data: bytes) -> str:
+    """Return the type of an image or a PDF, and an empty string for any other bytes."""
+    return next((k for k, sign in _SIGNATURES.items() if re.match(sign, data, re.DOTALL)), "")
+
+
+def media_fault(data: bytes) -> str | None:
+    """Return why Claude would not take these bytes as an image or a PDF, if it would not."""
+    if not (kind := media_type_of(data)):
+        return _UNREADABLE
+    if len(data) > MAX_FILE_BYTES:
+        return "it is too large for Claude"
+    return _image_fault(data) if kind.startswith("image/") else _pdf_fault(data)
 
 
 def _image_fault(data: bytes) -> str | None:
