@@ -31,6 +31,7 @@ def test_claude_is_told_what_does_not_fit_after_its_tool_calls(crib, claude, ech
     run = crib.ask(output_schema=TREE)
 
     assert (run.status, run.output) == ("completed", right)
+    assert json.loads(run.text) == right
     assert "['parts'][0]['size']: 10 is greater than the maximum of 9" in last_message(claude)
 
 

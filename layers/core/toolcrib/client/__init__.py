@@ -2,5 +2,6 @@
 
 from toolcrib.client.asynchronous import AsyncClient
 from toolcrib.client.client import Client
+from toolcrib.client.output import NoOutput
 
-__all__ = ["AsyncClient", "Client"]
+__all__ = ["AsyncClient", "Client", "NoOutput"]

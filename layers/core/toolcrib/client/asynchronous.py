@@ -3,15 +3,20 @@
 from collections.abc import Callable, Coroutine, Iterable, Sequence
 from functools import wraps
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Concatenate, Self
+from typing import TYPE_CHECKING, Any, Concatenate, Self, TypeVar, overload
+
+from pydantic import BaseModel
 
 from toolcrib.client.client import Client
 from toolcrib.client.threads import P, R, in_thread
+from toolcrib.runs.models import Run
 
 if TYPE_CHECKING:
     import anthropic
 
     from toolcrib.client.loop import Loop
+
+M = TypeVar("M", bound=BaseModel)
 
 
 class AsyncLoop:
@@ -60,7 +65,6 @@ class AsyncClient:
     search = _twin(Client.search)
     call = _twin(Client.call)
     loop = _awaited(Client.loop, AsyncLoop)
-    ask = _twin(Client.ask)
     start = _twin(Client.start)
     wait = _twin(Client.wait)
     run = _twin(Client.run)
@@ -75,6 +79,24 @@ class AsyncClient:
     get = _twin(Client.get)
     delete = _twin(Client.delete)
     close = _twin(Client.close)
+
+    @overload
+    async def ask(
+        self,
+        /,
+        message: str,
+        thread_id: str | None = None,
+        *,
+        output_schema: type[M],
+        **fields: Any,
+    ) -> M: ...
+
+    @overload
+    async def ask(self, /, message: str, thread_id: str | None = None, **fields: Any) -> Run: ...
+
+    async def ask(self, /, message: str, thread_id: str | None = None, **fields: Any) -> BaseModel:
+        answer: BaseModel = await in_thread(lambda: self._client.ask(message, thread_id, **fields))
+        return answer
 
     async def __aenter__(self) -> Self:
         return self

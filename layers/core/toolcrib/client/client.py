@@ -7,14 +7,15 @@ import warnings
 from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, overload
 
-from pydantic import ValidationError
+from pydantic import BaseModel, ValidationError
 from pydantic_core import from_json, to_json
 
 from toolcrib.catalog.tool import Json, Tool
 from toolcrib.client.connection import connect, settings_for
 from toolcrib.client.functions import Function, by_name, definition_of
+from toolcrib.client.output import instance_of
 from toolcrib.client.progress import follow_index
 from toolcrib.client.waiting import Approver, OnEvent, Waiter, tell_events
 from toolcrib.errors import Invalid, NotFound, RateLimited, Unavailable, explain
@@ -91,6 +92,20 @@ class Client:
         state = begin(self.connection, tools, entries) if saved is None else resume(saved)
         return Loop(self.connection, partial(self.call, user=user), state, tools, approve)
 
+    @overload
+    def ask(
+        self,
+        /,
+        message: str,
+        thread_id: str | None = None,
+        *,
+        output_schema: type[R],
+        **fields: Any,
+    ) -> R: ...
+
+    @overload
+    def ask(self, /, message: str, thread_id: str | None = None, **fields: Any) -> Run: ...
+
     def ask(
         self,
         /,
@@ -102,11 +117,25 @@ class Client:
         approve: Approver | None = None,
         functions: Iterable[Function] = (),
         **fields: Any,
-    ) -> Run:
+    ) -> BaseModel:
         """Send a message, and return its run once that has ended or waits.
 
-        `fields` are those of `POST /v1/runs`. The others are as for `wait`.
+        `fields` are those of `POST /v1/runs`. The others are as for `wait`. If `output_schema` is a
+        pydantic model, this returns an instance of it, or raises NoOutput.
         """
+        model = fields.get("output_schema")
+        if isinstance(model, type) and issubclass(model, BaseModel):
+            fields["output_schema"] = model.model_json_schema()
+            run = self.ask(
+                message,
+                thread_id,
+                on_event=on_event,
+                stream=stream,
+                approve=approve,
+                functions=functions,
+                **fields,
+            )
+            return instance_of(model, run)
         _check_stream(on_event, stream)
         runnable = by_name(functions)
         for name in runnable:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import math
 import random
 import threading
@@ -339,6 +340,8 @@ def _on_final_text(run: Progress, text: str) -> e.Ended | e.Retry:
         if run.misfits + 1 < output.MAX_ANSWERS:
             return e.Retry(run=run.id, cause=str(exc), remedy="output")
         return failed(run, f"None of {output.MAX_ANSWERS} answers fit output_schema. {exc}")
+    if schema is not None:
+        text = json.dumps(value, ensure_ascii=False)  # Claude's own may have a fence around it.
     return e.Ended(run=run.id, status="completed", text=text, output=value)
 
 
