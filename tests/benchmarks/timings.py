@@ -36,7 +36,8 @@ chance = random.Random(0)
 
 def play_claude(request):
     """Search, call the first tool that was found, and answer: three model calls."""
-    if request.user_text != MESSAGE:
+    # Beside a search's result, the latest text may be toolcrib's own remark.
+    if not request.results and request.user_text != MESSAGE:
         return say("Noted.")
     if not request.results:
         return call("search_tools", {"query": invented_query(chance), "limit": 1})
