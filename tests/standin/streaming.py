@@ -37,7 +37,7 @@ def with_pings(stream, seconds, request):
 
 
 def with_hold(stream, deltas, go_on):
-    end = 0
+    end = stream.index(b"\n\n") + 2
     for _ in range(deltas):
         end = stream.index(b"\n\n", stream.index(b'"text_delta"', end)) + 2
     yield stream[:end]
