@@ -406,6 +406,13 @@ class AwsApp(App):
         return self._client_for(self.backend.own_secrets.get("anthropic_api_key"))
 
 
+class StreamingApp(AwsApp):
+    """In the function whose replies API Gateway passes on as they come, for up to 15 minutes."""
+
+    buffers_replies = False
+    longest_reply_s = 840
+
+
 def _with_scheme(url: str) -> str:
     """CloudFormation names only the host. It speaks HTTPS on AWS, and HTTP on an emulator."""
     from toolcrib.backends.aws.clients import client

@@ -143,6 +143,8 @@ class AwsSettings(Settings):
     secrets_prefix: str
     own_secrets_prefix: str
     sandbox_function: str = ""
+    # Where Lambda Web Adapter looks for the streaming function's server.
+    stream_port: int = 8080
     claude_workspace_id: str = ""
     opensearch_url: str = ""
     opensearch_index: str = "toolcrib"

@@ -6,11 +6,14 @@ stand for something countable become metrics.
 
 import logging
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from aws_lambda_powertools import Logger, Metrics, Tracer
 
 from toolcrib.text import log_line
+
+if TYPE_CHECKING:
+    from starlette.types import ASGIApp, Receive, Scope, Send
 
 Handler = Callable[[Any, Any], Any]
 
@@ -59,9 +62,25 @@ def observed(handler: Handler) -> Handler:
         try:
             return handler(event, context)
         finally:
-            if metrics.metric_set:
-                metrics.flush_metrics()
+            _flush()
 
     traced = tracer.capture_lambda_handler(flushing, capture_response=False, capture_error=False)
     wrapped: Handler = logger.inject_lambda_context(traced, log_event=False, clear_state=True)
     return wrapped
+
+
+def observed_server(api: "ASGIApp") -> "ASGIApp":
+    """Like `observed`, for a function that is a web server and so has no handler."""
+
+    async def flushing(scope: "Scope", receive: "Receive", send: "Send") -> None:
+        try:
+            await api(scope, receive, send)
+        finally:
+            _flush()
+
+    return flushing
+
+
+def _flush() -> None:
+    if metrics.metric_set:
+        metrics.flush_metrics()
