@@ -1,11 +1,15 @@
 """OpenAI's chat completions, through the official SDK."""
 
+import base64
+import io
 import json
 import re
 import threading
+from itertools import pairwise
 
 import openai
 import pytest
+from PIL import Image
 
 from tests.servers import eventually
 from tests.standin import call, calls, cut_stream, fail, held, say
@@ -58,6 +62,76 @@ def shop(server, echo):
 
 def paths(shop):
     return [received.path for received in shop.received]
+
+
+def with_image(text, content=None):
+    png = io.BytesIO()
+    Image.new("RGB", (40, 40), "red").save(png, "PNG")
+    url = f"data:image/png;base64,{base64.b64encode(content or png.getvalue()).decode()}"
+    return [{"type": "text", "text": text}, {"type": "image_url", "image_url": {"url": url}}]
+
+
+def images_in(request):
+    blocks = (block for message in request.messages for block in message["content"])
+    return sum(block["type"] == "image" for block in blocks)
+
+
+def test_five_streamed_turns_keep_one_thread_and_the_prompt_cache(server, claude, shop):
+    claude.script(
+        say("Hello!"),
+        call("get_order", text="Let me look."),
+        say("It is a red lamp."),
+        say("That lamp is cracked."),
+        call("refund", {"order": 7}),
+        say("Refunded."),
+    )
+    system = {"role": "system", "content": "You work in a shop. " * 400}
+    chat, threads = Chat(server, server.key("front-end"), [system], user="ada"), set()
+
+    def send(content):
+        text = chat.send(content)
+        threads.add(chat.thread)
+        return text
+
+    assert send("Hi.") == "Hello!"
+    assert send("What is in order 7?") == "Let me look.\n\nIt is a red lamp."
+    assert send(with_image("It came like this.")) == "That lamp is cracked."
+    question = send("Refund it.")
+    assert 'refund {"order": 7}' in question
+    assert paths(shop) == ["/get_order"]
+    assert send(f"approve {code_in(question)}") == "Refunded."
+
+    assert paths(shop) == ["/get_order", "/refund"]
+    assert len(threads) == 1
+    assert images_in(claude.requests[-1]) == 1
+    for before, after in pairwise(claude.requests):
+        assert after.messages[: len(before.messages)] == before.messages
+        read = after.usage["cache_read_input_tokens"]
+        assert read > 0
+        # The API itself keeps only the tools and the system prompt when a first image comes.
+        if images_in(before) == images_in(after):
+            kinds = ("cache_read_input_tokens", "cache_creation_input_tokens")
+            assert read == sum(before.usage[kind] for kind in kinds)
+    assert chat.usage.prompt_tokens_details.cached_tokens == read
+
+
+def test_a_bad_file_is_refused_and_a_fork_keeps_the_good_ones(server, claude):
+    claude.script(say("A red square."), say("Red."), say("Still red."))
+    chat = Chat(server)
+    chat.send(with_image("What is this?"))
+    opening, thread = list(chat.messages), chat.thread
+    link = [{"type": "image_url", "image_url": {"url": f"{server.url}/a.png"}}]
+    for content, cause in ((with_image("And?", b"junk"), "cannot be attached"), (link, "fetches")):
+        with pytest.raises(openai.BadRequestError, match=cause):
+            Chat(server, messages=opening).send(content)
+    data = "data:text/csv;base64," + base64.b64encode(b"lamp,12").decode()
+    chat.send([{"type": "file", "file": {"filename": "stock.csv", "file_data": data}}])
+    assert chat.thread == thread
+    assert b"lamp,12" in claude.requests[-1].raw
+
+    refused = [{"role": "user", "content": with_image("And?", b"junk")}, {"role": "assistant"}]
+    Chat(server, messages=[*opening, *refused]).send("Which colour?")
+    assert images_in(claude.requests[-1]) == 1
 
 
 def test_each_agent_that_a_key_may_use_is_a_model(server, claude):

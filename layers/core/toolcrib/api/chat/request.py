@@ -1,10 +1,13 @@
 """What a chat completion asks for."""
 
+import re
 from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from toolcrib.catalog.tool import Json
+from toolcrib.errors import Invalid
+from toolcrib.runs.files import File
 from toolcrib.runs.models import Label
 
 # Front ends send these unasked, so refusing them would shut those front ends out. None of them
@@ -27,6 +30,7 @@ _REFUSED = {
     "top_logprobs": "Claude gives no probabilities",
     "logit_bias": "Claude takes no biases",
 }
+_DATA_URL = re.compile(r"data:([^,]+);base64,(.*)", re.DOTALL)
 
 
 class _Url(BaseModel):
@@ -49,6 +53,13 @@ class Part(BaseModel):
         if getattr(self, self.type) is None:
             raise ValueError(f"a part of the type {self.type} needs the field {self.type}")
         return self
+
+    def attachment(self) -> File:
+        url = self.file.file_data if self.file else self.image_url.url if self.image_url else ""
+        if (found := _DATA_URL.fullmatch(url)) is None:
+            raise Invalid("An image or file must be a base64 `data:` URL. toolcrib fetches none.")
+        name = self.file.filename if self.file else "image"
+        return File(name=name, media_type=found[1], data=found[2])
 
 
 class Message(BaseModel):

@@ -7,6 +7,7 @@ from collections.abc import AsyncGenerator
 from contextlib import aclosing, suppress
 from dataclasses import dataclass
 
+from pydantic import ValidationError
 from pydantic_core import to_json
 from starlette.concurrency import run_in_threadpool
 
@@ -15,12 +16,15 @@ from toolcrib.api.chat.places import Places
 from toolcrib.api.chat.request import ChatRequest, Message
 from toolcrib.api.chat.waits import Answer, Waits, without_codes
 from toolcrib.bootstrap import App
+from toolcrib.catalog.tool import Json
+from toolcrib.claude.media import MAX_FILES
 from toolcrib.claude.usage import Usage
-from toolcrib.errors import Conflict, NotFound, ToolcribError
+from toolcrib.errors import Conflict, Invalid, NotFound, ToolcribError
 from toolcrib.operations.runs import settle
 from toolcrib.runs import recap
 from toolcrib.runs.agents import DEFAULT
 from toolcrib.runs.conversation import BYTES_PER_TOKEN
+from toolcrib.runs.files import File
 from toolcrib.runs.models import Decision, Run, RunRequest
 
 # API Gateway ends a reply that is silent for five minutes, and OpenAI's SDKs send it again at ten.
@@ -104,25 +108,25 @@ class Turn:
         if thread_id and not self._app.journal.names(self._caller.id).get(thread_id):
             thread_id = None  # It has expired or been deleted.
         message = "\n\n".join(message.text for message in request.new)
+        files = [part.attachment() for message in request.new for part in message.files]
+        earlier = None
+        if request.history and not thread_id:
+            room_bytes = self._app.settings.segment_tokens * BYTES_PER_TOKEN // 2
+            earlier, earlier_files = _retold(request, room_bytes, MAX_FILES - len(files))
+            files = earlier_files + files
         run = _ChatRun(
             message=without_codes(message, request),
+            attachments=files,
             thread_id=thread_id,
             agent=self._agent,
             output_schema=request.output_schema,
             instructions=without_codes(request.instructions, request),
             user=self._user,
             user_name=request.new[-1].name,
-            earlier=None if thread_id else self._earlier(),
+            earlier=earlier,
             without_tools=self._is_background or request.tool_choice == "none",
         )
         return self._app.runs.start(self._caller, run)
-
-    def _earlier(self) -> str | None:
-        """Return the history as a new thread is told it, in half a segment at most."""
-        lines = [json.dumps({m.role: m.text}, ensure_ascii=False) for m in self._request.history]
-        record = without_codes("\n".join(lines), self._request)
-        room_bytes = self._app.settings.segment_tokens * BYTES_PER_TOKEN // 2
-        return recap.shortened(record, room_bytes) or None
 
     def _answer(self, answer: Answer) -> Run:
         runs, wait = self._app.runs, answer.wait
@@ -182,6 +186,26 @@ class Turn:
             thread_id = run.thread_id if self._ends_its_thread else None
             self._places.leave([*self._request.said, reply], thread_id)
         return ending
+
+
+def _retold(request: ChatRequest, room_bytes: int, room_files: int) -> tuple[str, list[File]]:
+    """Return the history as a transcript for a new thread, and the latest of its files."""
+    lines: list[Json] = []
+    files: list[File] = []
+    for message in reversed(request.history):
+        for part in reversed(message.files):
+            name = "(left out)"
+            # A file that was refused at the time must not stop the rest of the chat.
+            with suppress(Invalid, ValidationError):
+                if len(files) < room_files:
+                    file = part.attachment()
+                    file.check()
+                    name = f"earlier-{len(files) + 1}-{file.name[:200]}"
+                    files.append(file.model_copy(update={"name": name}))
+            lines.append({"file": name})
+        lines.append({message.role: message.text})
+    record = "\n".join(json.dumps(line, ensure_ascii=False) for line in reversed(lines))
+    return recap.shortened(without_codes(record, request), room_bytes), files[::-1]
 
 
 def _is_open_webui_task(request: ChatRequest) -> bool:
