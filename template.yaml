@@ -103,6 +103,26 @@ Parameters:
     Default: "false"
     AllowedValues: ["true", "false"]
     Description: Also answer Slack's guests and people from other workspaces.
+  OidcIssuer:
+    Type: String
+    Default: ""
+    Description: An OpenID provider whose access tokens work as keys do. See docs/sign-in.md.
+  OidcAudience:
+    Type: String
+    Default: ""
+    Description: The public URL of /mcp, and then any other audience that a token may have.
+  OidcScopes:
+    Type: String
+    Default: ""
+    Description: The scopes that a token must have.
+  OidcGroups:
+    Type: String
+    Default: ""
+    Description: A JSON object with each group's tools, agents and role.
+  OidcGroupsClaim:
+    Type: String
+    Default: groups
+    Description: The claim that lists a person's groups.
   ThreadDays:
     Type: Number
     Default: 30
@@ -223,6 +243,11 @@ Globals:
         TOOLCRIB_SLACK_TOOLS: !Ref SlackTools
         TOOLCRIB_SLACK_APPROVERS: !Ref SlackApprovers
         TOOLCRIB_SLACK_ALLOW_GUESTS: !Ref SlackAllowGuests
+        TOOLCRIB_OIDC_ISSUER: !Ref OidcIssuer
+        TOOLCRIB_OIDC_AUDIENCE: !Ref OidcAudience
+        TOOLCRIB_OIDC_SCOPES: !Ref OidcScopes
+        TOOLCRIB_OIDC_GROUPS: !Ref OidcGroups
+        TOOLCRIB_OIDC_GROUPS_CLAIM: !Ref OidcGroupsClaim
         TOOLCRIB_EVENT_BUS: !Ref EventBusName
         TOOLCRIB_TABLE: !Ref Table
         TOOLCRIB_CATALOG_TABLE: !Ref CatalogTable

@@ -80,15 +80,19 @@ class _EchoHandler(BaseHTTPRequestHandler):
         pass
 
 
+def free_socket():
+    return socket.create_server(("127.0.0.1", 0), backlog=256)
+
+
 class LiveServer:
     """What `toolcrib serve` runs, in a thread. `admin` is an HTTP client with an admin's key."""
 
-    def __init__(self, app):
+    def __init__(self, app, listening=None):
         from toolcrib.api.server import Server
 
         self.app = app
         self._server = Server(app)
-        self._socket = socket.create_server(("127.0.0.1", 0), backlog=256)
+        self._socket = listening or free_socket()
         self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self._thread = threading.Thread(target=self._server.run, args=[[self._socket]])
         self._clients = []

@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     import anthropic
 
     from toolcrib.access.caller import Caller
+    from toolcrib.access.issuer import Issuer
     from toolcrib.backends.local.owners import LocalOwners
     from toolcrib.catalog.target import ClientFile
     from toolcrib.catalog.tool import Tool
@@ -93,11 +94,28 @@ class App:
         self._migrating = MigratingStore(backend.store, clock)
         self.backend = replace(backend, store=self._migrating)
         self.clock = clock
-        self.keys = Keys(self.backend.store, clock)
+        read_token = self._read_token if settings.oidc_issuer else None
+        self.keys = Keys(self.backend.store, clock, read_token)
         self.catalog = Catalog(self.backend.store, self.request_indexing, clock, self._rejudged)
         self._run_settings = RunSettings.model_validate(settings)
         # A client is kept until its key changes.
         self._client_for = lru_cache(maxsize=1)(partial(new_client, settings))
+
+    @_part
+    def _issuer(self) -> Issuer:
+        from toolcrib.access.issuer import Issuer
+
+        settings = self.settings
+        return Issuer(
+            settings.oidc_issuer,
+            settings.oidc_audience,
+            settings.oidc_scopes,
+            settings.oidc_groups_claim,
+            settings.oidc_groups or {},
+        )
+
+    def _read_token(self, token: str) -> Caller:
+        return self._issuer.authenticate(token)
 
     @_part
     def search(self) -> Search:

@@ -1,5 +1,6 @@
 """The settings. No other module reads the environment."""
 
+import json
 import logging
 import os
 from difflib import get_close_matches
@@ -7,7 +8,15 @@ from functools import cache
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeVar
 
-from pydantic import BeforeValidator, Field, SecretStr, ValidationError, model_validator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    SecretStr,
+    ValidationError,
+    model_validator,
+)
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from toolcrib.errors import Invalid
@@ -31,6 +40,23 @@ SLACK_MEMBER_ID = r"^[UW][A-Z0-9]+$"
 _SlackMemberId = Annotated[str, Field(pattern=SLACK_MEMBER_ID)]
 
 log = logging.getLogger(__name__)
+
+
+class Group(BaseModel):
+    """What the members of one of the issuer's groups may do."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    role: Literal["search", "agent", "admin"] = "agent"
+    tools: tuple[Glob, ...] = ()
+    agents: tuple[str, ...] = ()
+
+
+_Groups = Annotated[
+    dict[str, Group] | None,
+    NoDecode,
+    BeforeValidator(lambda v: json.loads(v or "null") if isinstance(v, str) else v),
+]
 
 
 class Settings(BaseSettings):
@@ -87,6 +113,19 @@ class Settings(BaseSettings):
     thread_days: float = Field(30, gt=0, le=36_500)
     """How long a thread is kept after its last run."""
 
+    oidc_issuer: str = Field(
+        "", pattern=r"^$|^https://|^http://(localhost|127\.0\.0\.1)(:\d+)?(/|$)"
+    )
+    """An OpenID provider whose access tokens work as keys do."""
+    oidc_audience: Words[str] = ()
+    """The public URL of `/mcp`, and then any other audience that a token may have."""
+    oidc_scopes: Words[str] = ()
+    """The scopes that a token must have."""
+    oidc_groups: _Groups = None
+    """A JSON object with each group's `tools`, `agents` and `role`."""
+    oidc_groups_claim: str = "groups"
+    """The claim that lists a person's groups."""
+
     event_bus: str = ""
     """An EventBridge bus that hears of each run that ends or waits."""
     queue_tools: Words[Glob] = ("*",)
@@ -99,6 +138,20 @@ class Settings(BaseSettings):
     """Also answer guests and people from other workspaces."""
     slack_api_url: str = "https://slack.com/api/"
     """Slack's API, which GovSlack has at another address."""
+
+    @model_validator(mode="after")
+    def _sign_in_is_whole(self) -> Self:
+        needed = {
+            "ISSUER": self.oidc_issuer,
+            "AUDIENCE": self.oidc_audience,
+            "GROUPS": self.oidc_groups,
+        }
+        missing = [f"{_PREFIX}OIDC_{name}" for name, value in needed.items() if not value]
+        if missing and (any(needed.values()) or self.oidc_scopes):
+            raise Invalid(f"To take an issuer's tokens, set {' and '.join(missing)} too.")
+        if self.oidc_audience and not self.oidc_audience[0].startswith(("https://", "http://")):
+            raise Invalid(f"{_PREFIX}OIDC_AUDIENCE must begin with the public URL of /mcp.")
+        return self
 
     @model_validator(mode="before")
     @classmethod

@@ -1,7 +1,7 @@
 """A caller is a named identity with a role and the tools that it may see."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from fnmatch import translate
 from functools import lru_cache
 from typing import Literal, get_args
@@ -30,6 +30,10 @@ class Caller(BaseModel):
     within: tuple[str, ...] = Field(("*",), exclude_if=lambda globs: globs == ("*",))
     # What tells a key from a revoked one of its name, even if 0.1.0 made both.
     grant: str | None = None
+    # The one person for whom it acts. A caller without one vouches for any user that it names.
+    user: str | None = None
+    # The agents that a person's groups may use.
+    agents: tuple[str, ...] = ()
 
     @property
     def globs(self) -> Globs:
@@ -38,6 +42,12 @@ class Caller(BaseModel):
 
     def may_use(self, tool_name: str) -> bool:
         return _pattern(self.tools, self.within).match(tool_name) is not None
+
+    def acting_for(self, user: str | None) -> str | None:
+        """Return the user of a request that names this one, or none."""
+        if self.user and user not in (None, self.user):
+            raise Forbidden(f"This key or token acts only for {self.user!r}. Leave `user` out.")
+        return self.user or user
 
     def require(self, role: Role) -> None:
         if _ROLES.index(self.role) < _ROLES.index(role):
@@ -49,6 +59,10 @@ LOCAL = Caller(name="@local", role="admin")
 # Its runs have ids that start with "job_", which keeps their steps in a queue of their own.
 QUEUE_CALLER = "@queue"
 SLACK_CALLER = "@slack"
+
+
+def highest(roles: Iterable[Role]) -> Role:
+    return max(roles, key=_ROLES.index)
 
 
 def allows(globs: tuple[str, ...], tool_name: str) -> bool:

@@ -29,13 +29,21 @@ class Holder(BaseModel):
 
 
 class Keys:
-    def __init__(self, store: Store, clock: Callable[[], float]) -> None:
+    def __init__(
+        self,
+        store: Store,
+        clock: Callable[[], float],
+        read_token: Callable[[str], Caller] | None = None,
+    ) -> None:
         self._holders = CopiedTable(store, "keys", Holder)
         # For each name, the ids of its revoked keys, the latest first.
         self._revoked = Table(store, "keys/revoked", list[str])
         self._clock = clock
+        self._read_token = read_token
 
     def authenticate(self, key: str) -> Caller:
+        if self._read_token and not key.startswith(_PREFIX):
+            return self._read_token(key)
         # A key holds its caller's name, so one read finds it.
         name = key.removeprefix(_PREFIX).rpartition("_")[0]
         if 0 < len(name) <= _MAX_NAME_CHARS and (holder := self._holder(name)):

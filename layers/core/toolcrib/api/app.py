@@ -5,7 +5,7 @@ import asyncio
 from fastapi import FastAPI, Request, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from toolcrib.api import console, routes, slack
+from toolcrib.api import console, resource, routes, slack
 from toolcrib.api.chat import routes as chat
 from toolcrib.api.problems import answer_errors
 from toolcrib.bootstrap import App
@@ -21,7 +21,7 @@ def create_api(app: App) -> FastAPI:
         title="toolcrib", version="1", docs_url=None, redoc_url=None, redirect_slashes=False
     )
     api.add_middleware(_BodyLimit)
-    answer_errors(api)
+    answer_errors(api, resource.challenge(app.settings))
 
     @api.get("/health", operation_id="health")
     async def health() -> dict[str, str]:
@@ -32,7 +32,7 @@ def create_api(app: App) -> FastAPI:
 
     @api.post("/mcp", tags=["mcp"])
     def mcp(request: Request) -> Response:
-        """MCP over Streamable HTTP, with the tools `search_tools` and `call_tool`."""
+        """MCP over Streamable HTTP, with tools to search, to call and to run a script."""
         caller = routes.authenticate(app, request)
         origin = request.headers.get("origin", "")
         if origin.startswith("http") and origin.partition("://")[2] != request.headers.get("host"):
@@ -42,6 +42,7 @@ def create_api(app: App) -> FastAPI:
 
         return Exchange(app, caller)
 
+    api.include_router(resource.routes(app.settings))
     api.include_router(slack.routes(app))
     api.include_router(console.routes(app))
     return api

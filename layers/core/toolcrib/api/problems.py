@@ -28,14 +28,14 @@ class Problem(BaseModel):
     detail: str
 
 
-def answer_errors(api: FastAPI) -> None:
+def answer_errors(api: FastAPI, challenge: str) -> None:
     @api.exception_handler(ToolcribError)
     async def known(request: Request, exc: ToolcribError) -> Response:
         headers = {}
         if isinstance(exc, RateLimited):
             headers["Retry-After"] = str(exc.retry_after_s)
         if isinstance(exc, Unauthenticated):
-            headers["WWW-Authenticate"] = "Bearer"
+            headers["WWW-Authenticate"] = challenge
         return _problem(request, exc.status, str(exc), headers)
 
     @api.exception_handler(RequestValidationError)

@@ -31,6 +31,7 @@ def create(
     tools: Annotated[
         list[str] | None, typer.Option(metavar="GLOB", help="Only these tools. May be repeated.")
     ] = None,
+    user: Annotated[str | None, typer.Option(help="Let it act only for this person.")] = None,
     as_json: AsJson = False,
 ) -> None:
     """Make a key and print it, this once."""
@@ -39,7 +40,7 @@ def create(
     from toolcrib.operations.tools import get_tool
 
     with connection() as service:
-        request = KeyRequest(name=name, role=role, tools=tools or ["*"])
+        request = KeyRequest(name=name, role=role, tools=tools or ["*"], user=user)
         _print_key(service.send(create_key, request), as_json)
         if role == "admin" and tools:
             note("--tools does not confine an admin, who can make another key.")
@@ -57,8 +58,8 @@ def list_(as_json: AsJson = False) -> None:
     from toolcrib.operations.keys import list_keys
 
     reply = read_all(list_keys)
-    rows = [(key.name, key.role, " ".join(key.tools)) for key in reply.keys]
-    print_listing(reply, ["NAME", "ROLE", "TOOLS"], rows, as_json)
+    rows = [(key.name, key.role, " ".join(key.tools), key.user or "") for key in reply.keys]
+    print_listing(reply, ["NAME", "ROLE", "TOOLS", "USER"], rows, as_json)
 
 
 @keys.command()

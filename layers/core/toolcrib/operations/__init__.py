@@ -44,11 +44,27 @@ class Operation(Generic[P, R]):
 
     def __call__(self, app: App, caller: Caller, /, *args: P.args, **kwargs: P.kwargs) -> R:
         caller.require(self.role)
+        # In an admin's operations, `user` is someone else: a filter, or whom a key is for.
+        if caller.user and self.role != "admin":
+            args, kwargs = (), self._for_own_user(caller, args, kwargs)  # type: ignore[assignment]
         # An empty filter or key is most often a variable that was not set. It must not mean "all".
         for name, value in [*zip(self.parameters, args, strict=False), *kwargs.items()]:
             if value == "" and name != "cursor" and self.parameters[name].default is None:
                 raise Invalid(f"`{name}` is empty. Give it a value, or leave it out.")
         return self.function(app, caller, *args, **kwargs)
+
+    def _for_own_user(
+        self, caller: Caller, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> dict[str, Any]:
+        """Return the arguments by name, with each `user` set to the one that the caller is for."""
+        arguments = dict(zip(self.parameters, args, strict=False)) | kwargs
+        body = arguments.get("body")
+        if isinstance(body, BaseModel) and "user" in type(body).model_fields:
+            user = caller.acting_for(dict(body)["user"])
+            arguments["body"] = body.model_copy(update={"user": user})
+        if "user" in self.parameters and caller.role != "admin":
+            arguments["user"] = caller.acting_for(arguments.get("user"))
+        return arguments
 
 
 def operation(

@@ -17,6 +17,9 @@ class KeyRequest(BaseModel):
     name: str = Field(pattern=NAME_PATTERN)
     role: Role
     tools: list[Glob] = Field(["*"], min_length=1, max_length=100)
+    user: str | None = Field(
+        None, min_length=1, max_length=256, description="Pin it to this person."
+    )
 
 
 class KeyChange(BaseModel):
@@ -36,6 +39,7 @@ class Identity(BaseModel):
     name: str
     role: Role
     tools: list[str]
+    user: str | None = None
 
 
 class KeyInfo(Identity):

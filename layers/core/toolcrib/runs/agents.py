@@ -68,7 +68,7 @@ class Agent(BaseModel):
     def is_open_to(self, caller: Caller) -> bool:
         if caller.name == SLACK_CALLER and self.slack_channels:
             return True
-        return caller.role == "admin" or caller.name in self.callers
+        return caller.role == "admin" or caller.name in self.callers or self.name in caller.agents
 
 
 class SavedAgent(Agent):
