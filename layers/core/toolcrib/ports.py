@@ -130,6 +130,15 @@ class Secrets(Protocol):
         """
 
 
+class Cipher(Protocol):
+    """Encrypts tokens for the store. Failures raise Unavailable."""
+
+    def encrypt(self, text: str, context: str) -> str:
+        """`context` is no secret. It names the row, so that a value is of no use in another."""
+
+    def decrypt(self, sealed: str, context: str) -> str: ...
+
+
 class Cloud(Protocol):
     """The AWS calls that tools and deliveries make. Failures are ToolcribErrors."""
 

@@ -1,10 +1,19 @@
 """Where a tool runs, and the credentials that go with it."""
 
 import re
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Discriminator, Field, RootModel, Tag
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    Discriminator,
+    Field,
+    RootModel,
+    Tag,
+    model_validator,
+)
 
 from toolcrib.errors import Invalid
 
@@ -239,8 +248,55 @@ class UserHeaderAuth(_Spec):
     name: HeaderName
 
 
+class UserTokenAuth(_Spec):
+    """A token that was stored for the user."""
+
+    type: Literal["user_token"]
+    name: HeaderName = _optional("Authorization")
+    # Without one, it is "Bearer " in Authorization, and nothing in any other header.
+    prefix: HeaderValue | None = _optional()
+
+
+class ConsentAuth(_Spec):
+    """A token from the authorization code flow: each user's own, or one admin's for everyone.
+
+    For an MCP server, whatever is left out is discovered. The secret is the client's.
+    """
+
+    type: Literal["user_oauth", "shared_oauth"]
+    issuer: Url | None = _optional()
+    authorization_url: Url | None = _optional()
+    token_url: Url | None = _optional()
+    client_id: str | None = _optional()
+    secret: SecretName | None = _optional()
+    scopes: tuple[Annotated[str, Field(pattern=r"^[!#-\[\]-~]+$")], ...] = _optional(())
+
+    @model_validator(mode="after")
+    def _is_whole(self) -> Self:
+        urls = (self.authorization_url, self.token_url)
+        if any(urls) and not (all(urls) and self.client_id):
+            raise ValueError("authorization_url and token_url need each other, and a client_id")
+        if self.secret and not self.client_id:
+            raise ValueError("a secret needs a client_id")
+        # Or the MCP server would choose who gets the client's secret.
+        if self.client_id and not (self.issuer or self.token_url):
+            raise ValueError("a client_id needs its issuer, or authorization_url and token_url")
+        return self
+
+
+# These take their token from a connection.
+ConnectedAuth = UserTokenAuth | ConsentAuth
+
 Credential = Annotated[
-    BearerAuth | HeaderAuth | QueryAuth | BasicAuth | OAuth2Auth | SigV4Auth | UserHeaderAuth,
+    BearerAuth
+    | HeaderAuth
+    | QueryAuth
+    | BasicAuth
+    | OAuth2Auth
+    | SigV4Auth
+    | UserHeaderAuth
+    | UserTokenAuth
+    | ConsentAuth,
     Field(discriminator="type"),
 ]
 
@@ -249,7 +305,7 @@ def _place_of(credential: Credential) -> str:
     """Name the part of a request that a credential fills."""
     if isinstance(credential, QueryAuth):
         return f"the query parameter {credential.name}"
-    if isinstance(credential, UserHeaderAuth):
+    if isinstance(credential, UserHeaderAuth | UserTokenAuth):
         return f"the header {credential.name.lower()}"
     if not isinstance(credential, HeaderAuth):
         return "the header authorization"
@@ -269,6 +325,8 @@ def _checked_list(credentials: CredentialList) -> CredentialList | Credential:
     places = [_place_of(credential) for credential in credentials.root]
     if taken := [place for place in places if places.count(place) > 1]:
         raise ValueError(f"two credentials fill {taken[0]}, so only one would be sent")
+    if sum(isinstance(each, ConnectedAuth) for each in credentials.root) > 1:
+        raise ValueError("a user has one connection to a source, so only one credential can use it")
     return credentials.root[0] if len(places) == 1 else credentials
 
 
@@ -292,7 +350,13 @@ def credentials_in(auth: Auth | None) -> tuple[Credential, ...]:
 
 def is_personal(auth: Auth | None) -> bool:
     """Whether calls with these credentials are made as their user."""
-    return any(isinstance(each, UserHeaderAuth) for each in credentials_in(auth))
+    personal = ("user_header", "user_token", "user_oauth")
+    return any(each.type in personal for each in credentials_in(auth))
+
+
+def connected_in(auth: Auth | None) -> ConnectedAuth | None:
+    """Return the credential that needs a connection, if there is one."""
+    return next((each for each in credentials_in(auth) if isinstance(each, ConnectedAuth)), None)
 
 
 def secret_names(target: BaseModel | None, auth: Auth | None) -> set[str]:

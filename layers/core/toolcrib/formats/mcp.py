@@ -16,12 +16,13 @@ def list_tools(
     server: McpServer | StdioServer,
     auth: Auth | None,
     given: "GivenValues | None" = None,
+    source: str = "",
 ) -> Json:
     """Return the server's raw `tools`, its `description` and its `instructions`.
 
     `given` has the values that an import has just read. They stand in for unset secrets.
     """
-    listing = targets.list_mcp_tools(server, auth, given)
+    listing = targets.list_mcp_tools(server, auth, given, source)
     target = server.model_dump(mode="json", exclude_defaults=True)
     credentials = {"auth": auth.model_dump(mode="json")} if auth else {}
     raws = [

@@ -5,6 +5,7 @@ import json
 import re
 import threading
 import time
+from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TypeVar, assert_never
@@ -17,6 +18,8 @@ from toolcrib.catalog.target import (
     Auth,
     BasicAuth,
     BearerAuth,
+    ConnectedAuth,
+    ConsentAuth,
     Credential,
     HeaderAuth,
     HttpTarget,
@@ -25,10 +28,14 @@ from toolcrib.catalog.target import (
     QueryAuth,
     SigV4Auth,
     UserHeaderAuth,
+    UserTokenAuth,
     credentials_in,
+    is_personal,
 )
 from toolcrib.errors import Invalid, Unavailable
 from toolcrib.ports import Cloud, Secrets
+from toolcrib.targets.connections.connections import Connections
+from toolcrib.targets.connections.models import SOURCE, Holder, Service
 from toolcrib.targets.download import Download, download
 from toolcrib.targets.redaction import Redactor
 
@@ -47,9 +54,14 @@ _SIGNATURE_HEADERS = ("authorization", "x-amz-date", "x-amz-security-token", "x-
 
 @dataclass(frozen=True)
 class Actor:
-    """Whom requests are made as. A source lists its tools as no user."""
+    """Whom requests are made as."""
 
-    user: str | None = None
+    # A source reads its document and lists its tools as SOURCE. A tool's call never has that.
+    holder: Holder
+    service: Service | None = None
+    # The latest tokens that its requests have carried. Only its own results are searched for them,
+    # so that a call's cost does not grow with the number of users.
+    tokens: deque[str] = field(default_factory=lambda: deque(maxlen=4))
 
 
 @dataclass
@@ -69,7 +81,9 @@ class Credentials:
         clock: Callable[[], float],
         redactor: Redactor,
         client: Callable[[], httpx2.Client],
+        connections: Connections | None,
     ) -> None:
+        self._connections = connections
         self._secrets = secrets
         self._cloud = cloud
         self._clock = clock
@@ -109,10 +123,36 @@ class Credentials:
             case SigV4Auth():
                 self._sign(auth, request)
             case UserHeaderAuth():
-                if actor.user is not None:
-                    _name_user(request, auth.name, actor.user)
+                if actor.holder != SOURCE:
+                    _name_user(request, auth.name, actor.holder.user or "")
+            case UserTokenAuth() | ConsentAuth():
+                self._add_connection(auth, actor, request, fresh)
             case _:
                 assert_never(auth)
+
+    def _add_connection(
+        self, auth: ConnectedAuth, actor: Actor, request: httpx2.Request, fresh: bool
+    ) -> None:
+        name, prefix = _header_of(auth)
+        holder = actor.holder if is_personal(auth) else SOURCE
+        refused = request.headers.get(name, "").removeprefix(prefix) if fresh else None
+        token = None
+        if self._connections and actor.service:
+            token = self._connections.token(holder, actor.service, refused)
+        if token:
+            if token not in actor.tokens:
+                actor.tokens.append(token)
+            _set(request, name, prefix + token)
+        elif holder != SOURCE:
+            raise Invalid(
+                "The user's connection has ended, and nothing was done. Make the call again, and "
+                "they will be asked to sign in."
+            )
+        elif actor.holder != SOURCE:  # A list of tools may need no sign-in, but a call does.
+            raise Invalid(
+                "The source is not signed in, and nothing was done. An admin can sign it in with "
+                "`toolcrib connections add`."
+            )
 
     def _basic(self, pair: str, name: str) -> str:
         return f"Basic {self._redactor.remember(base64.b64encode(pair.encode()).decode(), name)}"
@@ -203,6 +243,14 @@ def _in_url(secret: str) -> str:
 def _check_header(name: str, value: str) -> None:
     if not (value.isascii() and value.isprintable()):
         raise Invalid(f"The secret for the {name} header holds characters that a header cannot.")
+
+
+def _header_of(auth: ConnectedAuth) -> tuple[str, str]:
+    """Return the header that carries a connection's token, and what comes before the token."""
+    if isinstance(auth, ConsentAuth):
+        return "Authorization", "Bearer "
+    usual_prefix = "Bearer " if auth.name.lower() == "authorization" else ""
+    return auth.name, usual_prefix if auth.prefix is None else auth.prefix
 
 
 def _name_user(request: httpx2.Request, name: str, user: str) -> None:

@@ -6,7 +6,8 @@ import logging
 import re
 import threading
 import weakref
-from collections.abc import Container, Iterator
+from collections.abc import Container, Iterable, Iterator
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from toolcrib.catalog.tool import Json
@@ -63,11 +64,13 @@ class Redactor:
             patterns = {pattern for each in self._patterns.values() for pattern in each}
         return _without(patterns, text)
 
-    def of(self, names: Container[str]) -> "Redaction":
-        """Return the redaction for a call that has read the secrets with these names."""
+    def of(self, names: Container[str], tokens: Iterable[str] = ()) -> "Redaction":
+        """Return the redaction for a call that has read these secrets, and sent a user's tokens."""
+        own = {pattern for token in tokens for pattern in _patterns(token)}
         with self._lock:
             return Redaction(
-                {
+                own
+                | {
                     pattern
                     for (name, _), patterns in self._patterns.items()
                     for pattern in patterns
@@ -134,6 +137,7 @@ class _LogFilter(logging.Filter):
         return True
 
 
+@lru_cache(MAX_REMEMBERED)
 def _patterns(secret: str) -> list[_Pattern]:
     # "Bearer abc" or "user:abc" may come back without its first part, and a key file by lines.
     parts = {secret, re.sub(r"^(?:[A-Za-z]+ |[^:]*:)(?=.{8})", "", secret)}

@@ -16,6 +16,7 @@ from toolcrib.catalog.target import (
     HeaderAuth,
     QueryAuth,
     UserHeaderAuth,
+    UserTokenAuth,
     credentials_in,
 )
 from toolcrib.catalog.tool import Json
@@ -202,7 +203,7 @@ def _filled_elsewhere(
     for credential in credentials_in(auth):
         if isinstance(credential, HeaderAuth | QueryAuth):
             filled.add((credential.type, credential.name.lower()))
-        elif isinstance(credential, UserHeaderAuth):
+        elif isinstance(credential, UserHeaderAuth | UserTokenAuth):
             filled |= {(place, credential.name.lower()) for place in ("header", "query")}
     schemes = security_schemes(document.content)
     for node in schemes.values():

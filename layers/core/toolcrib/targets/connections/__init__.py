@@ -1,0 +1,1 @@
+"""Users' own credentials: how they are got, stored and kept fresh."""
