@@ -1,13 +1,13 @@
 """`make bench`: print the tables of docs/benchmarks.md, and write them into that page.
 
-Name some of accuracy, learning, prefetch, speed, cold and scale to run only those.
+Name some of apis, accuracy, learning, prefetch, speed, cold and scale to run only those.
 """
 
 import re
 import sys
 from contextlib import ExitStack
 
-from tests.benchmarks import accuracy, search_speed
+from tests.benchmarks import accuracy, apis, search_speed
 from tests.benchmarks.catalogs import DATA, ROOT, all_definitions, definitions, loaded
 
 PAGE = ROOT / "docs/benchmarks.md"
@@ -21,7 +21,10 @@ class Homes(dict):
 
     def __missing__(self, catalog):
         print(f"Indexing {catalog}.", file=sys.stderr)
-        rows = all_definitions() if catalog == "all" else definitions(catalog)
+        if catalog in apis.HELD_OUT:
+            rows = apis.tools(catalog)
+        else:
+            rows = all_definitions() if catalog == "all" else definitions(catalog)
         self[catalog] = self._stack.enter_context(loaded(rows))
         return self[catalog]
 
@@ -33,6 +36,7 @@ def accuracy_and_chart(homes):
 
 
 TABLES = {
+    "apis": accuracy.apis_table,
     "accuracy": accuracy_and_chart,
     "learning": accuracy.learning_table,
     "prefetch": accuracy.prefetch_table,

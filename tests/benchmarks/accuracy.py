@@ -4,9 +4,12 @@ import hashlib
 import itertools
 import json
 import time
+from collections import defaultdict
 from importlib.metadata import version
 
-from tests.benchmarks import peers
+import numpy as np
+
+from tests.benchmarks import apis, peers
 from tests.benchmarks.catalogs import CACHE, SETS, definitions, label, queries
 from toolcrib import Client
 from toolcrib.access.caller import LOCAL
@@ -25,14 +28,14 @@ SMALL_TALK = [
 ]
 
 
-def peer_ranker(name, catalog, labelled):
+def peer_ranker(name, rows, labelled):
     """A peer's answers depend on its version and the data alone, so they are kept between runs."""
     package, start = PEERS[name]
     asked = [row.query for row in labelled]
-    key = hashlib.sha256(json.dumps([definitions(catalog), asked]).encode()).hexdigest()[:16]
+    key = hashlib.sha256(json.dumps([rows, asked]).encode()).hexdigest()[:16]
     saved = CACHE / f"{package}-{version(package)}-{key}.json"
     if not saved.exists():
-        with start(definitions(catalog)) as rank:
+        with start(rows) as rank:
             answers = {query: rank(query) for query in asked}
         CACHE.mkdir(exist_ok=True)
         saved.write_text(json.dumps(answers))
@@ -45,7 +48,7 @@ def accuracy(homes):
     for catalog, file in SETS:
         labelled = queries(catalog, file)
         with Client(home=homes[catalog]) as client:
-            rankers = {name: peer_ranker(name, catalog, labelled) for name in PEERS}
+            rankers = {name: peer_ranker(name, definitions(catalog), labelled) for name in PEERS}
             for mode in ("bm25", "hybrid"):
                 rankers[f"toolcrib {mode}"] = ranker(client.connection, mode, labelled)
             evaluation = run_evaluation(client.connection, rankers, labelled)
@@ -65,6 +68,33 @@ def accuracy_table(results):
         pairs = zip(cells["toolcrib hybrid"], cells["FastMCP"], strict=True)
         shares = " / ".join(f"{(100 - ours) / (100 - theirs):.2f}" for ours, theirs in pairs)
         table.append([name, size, *(f"{a:.1f} / {b:.1f}" for a, b in cells.values()), shares])
+    return table
+
+
+def apis_table(homes):
+    """Each API is searched by itself, and the rates are over all their queries together."""
+    table = [["Queries", "FastMCP", "toolcrib bm25", "toolcrib hybrid"]]
+    for style in ("search", "request", "foreign"):
+        hits, total = defaultdict(float), 0
+        for api in apis.HELD_OUT:
+            labelled = apis.queries(api, style)
+            rows = [
+                tool.model_dump(include={"name", "description", "input_schema"})
+                for tool in apis.tools(api)
+            ]
+            with Client(home=homes[api]) as client:
+                rankers = [peer_ranker("FastMCP", rows, labelled)]
+                rankers += [
+                    ranker(client.connection, mode, labelled) for mode in ("bm25", "hybrid")
+                ]
+                for column, each in enumerate(rankers):
+                    result = score(each, labelled)
+                    rates = np.array([result.hit_at_1, result.hit_at_5, result.hit_at_25])
+                    hits[column] += rates * len(labelled)
+            total += len(labelled)
+        hits[0] = hits[0][:2]  # FastMCP returns five tools.
+        cells = (" / ".join(f"{n / total:.1f}" for n in column) for column in hits.values())
+        table.append([style, *cells])
     return table
 
 
@@ -100,23 +130,27 @@ def learning_table(homes):
 
 
 def prefetch_table(homes):
-    counts = {}
-    for catalog, file in [("metatool", "queries"), ("bfcl-live", "queries"), SETS[1]]:
+    def count(catalog, labelled):
         with Client(home=homes[catalog]) as client:
             prefetch = client.connection.app.search.prefetch
-            found = [(row, prefetch(LOCAL, row.query)) for row in queries(catalog, file)]
-            counts[label(catalog, file)] = (
+            found = [(row, prefetch(LOCAL, row.query)) for row in labelled]
+            return (
                 len(found),
                 sum(bool(tools) for _, tools in found),
                 sum(any(tool.name in row.relevant for tool in tools) for row, tools in found),
                 len(SMALL_TALK),
                 sum(bool(prefetch(LOCAL, message)) for message in SMALL_TALK),
             )
-    counts["Together"] = tuple(map(sum, zip(*counts.values(), strict=True)))
-    return [["Set", "Fires on", "Holds the right tool", "Fires on small talk"]] + [
-        [name, f"{fired / total:.1%}", f"{right / fired:.1%}", f"{chatty} of {chats}"]
-        for name, (total, fired, right, chats, chatty) in counts.items()
-    ]
+
+    by_api = [count(api, apis.queries(api, "request")) for api in apis.HELD_OUT]
+    counts = {"apis, held out": tuple(map(sum, zip(*by_api, strict=True)))}
+    for catalog, file in [("metatool", "queries"), ("bfcl-live", "queries"), SETS[1]]:
+        counts[label(catalog, file)] = count(catalog, queries(catalog, file))
+    table = [["Set", "Fires on", "Right when it fires", "Right, of all", "Fires on small talk"]]
+    for name, (total, fired, right, chats, chatty) in counts.items():
+        shares = (f"{share:.1%}" for share in (fired / total, right / fired, right / total))
+        table.append([name, *shares, f"{chatty} of {chats}"])
+    return table
 
 
 def chart(results, path):

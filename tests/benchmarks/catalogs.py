@@ -4,6 +4,7 @@ import hashlib
 import json
 import sqlite3
 import tempfile
+import threading
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
@@ -53,20 +54,26 @@ def queries(catalog, file="queries"):
 class CachingEmbedder(Embedder):
     """Keeps the vectors of tools' texts between runs. Queries are always embedded anew."""
 
-    def embed(self, texts):
+    def __init__(self, model):
+        super().__init__(model)
         CACHE.mkdir(exist_ok=True)
-        if not hasattr(self, "_saved"):
-            path = CACHE / f"vectors-{self.tag()}.db"
-            self._saved = sqlite3.connect(path, 60, isolation_level=None, check_same_thread=False)
-            self._saved.executescript(
-                "PRAGMA journal_mode = WAL; PRAGMA synchronous = OFF;"
-                "CREATE TABLE IF NOT EXISTS vectors (key BLOB PRIMARY KEY, value BLOB)"
-            )
+        path = CACHE / f"vectors-{self.tag()}.db"
+        self._saved = sqlite3.connect(path, 60, isolation_level=None, check_same_thread=False)
+        self._saved.executescript(
+            "PRAGMA journal_mode = WAL; PRAGMA synchronous = OFF;"
+            "CREATE TABLE IF NOT EXISTS vectors (key BLOB PRIMARY KEY, value BLOB)"
+        )
+        self._saving = threading.Lock()
+
+    def embed(self, texts):
         key = hashlib.sha256(json.dumps(texts).encode()).digest()
-        if row := self._saved.execute("SELECT value FROM vectors WHERE key = ?", [key]).fetchone():
+        with self._saving:
+            row = self._saved.execute("SELECT value FROM vectors WHERE key = ?", [key]).fetchone()
+        if row:
             return np.frombuffer(row[0], np.float32).reshape(len(texts), -1)
         vectors = super().embed(texts)
-        self._saved.execute("REPLACE INTO vectors VALUES (?, ?)", [key, vectors.tobytes()])
+        with self._saving:
+            self._saved.execute("REPLACE INTO vectors VALUES (?, ?)", [key, vectors.tobytes()])
         return vectors
 
 

@@ -19,7 +19,7 @@ from toolcrib.operations.search import SearchRequest, search_all
 from toolcrib.operations.tools import list_tools
 from toolcrib.runs.conversation import BYTES_PER_TOKEN, found_by_server
 from toolcrib.runs.discovery import MAX_DEFERRED_TOOLS
-from toolcrib.search.evaluation import DEPTH, Evaluation, Labelled, Ranker, score
+from toolcrib.search.evaluation import DEPTH, REACH, Evaluation, Labelled, Ranker, score
 from toolcrib.settings import read_settings
 
 # Only Claude can use the search. With BM25 it is told to pass the query on as it is, so that the
@@ -39,7 +39,7 @@ def ranker(connection: Connection, mode: str, queries: Sequence[Labelled]) -> Ra
     """Return the search of one mode. It shows each of the search's notes once."""
     if mode.startswith("builtin"):
         return _builtin_ranker(connection, mode, queries)
-    request, noted = SearchRequest(query="", mode=mode, limit=DEPTH), set()
+    request, noted = SearchRequest(query="", mode=mode, limit=REACH), set()
 
     def rank(query: str) -> list[str]:
         reply = search_all(connection.send, request.model_copy(update={"query": query}))
@@ -68,8 +68,11 @@ def run_evaluation(
 
 
 def print_evaluation(result: Evaluation) -> None:
-    rows = [(name, s.hit_at_1, s.hit_at_5, s.recall_at_5) for name, s in result.modes.items()]
-    print_table(["MODE", "HIT@1 %", "HIT@5 %", "RECALL@5 %"], rows)
+    rows = [
+        (name, s.hit_at_1, s.hit_at_5, s.hit_at_25, s.recall_at_5)
+        for name, s in result.modes.items()
+    ]
+    print_table(["MODE", "HIT@1 %", "HIT@5 %", "HIT@25 %", "RECALL@5 %"], rows)
     name, first = next(iter(result.modes.items()))
     say(f"\n{name} misses {len(first.misses):,} of {result.queries:,} queries.")
     for miss in first.misses[:_MISSES_SHOWN]:

@@ -14,7 +14,8 @@ from typing import Any
 import Stemmer
 
 from toolcrib.catalog.catalog import Catalog
-from toolcrib.catalog.prose import title_of
+from toolcrib.catalog.prose import DEPRECATED, title_of, without_markup
+from toolcrib.catalog.target import HttpTarget
 from toolcrib.catalog.tool import Tool
 
 # BM25F. Each field has a weight and a usual length in terms. Fixed lengths, where BM25 takes the
@@ -27,6 +28,10 @@ _MAX_CHOICES = 50
 # Words that would pull all tools' vectors together.
 _FILLER = {"api", "mcp", "plugin", "server", "tool", "tools"}
 _KEYWORDS = 24
+# What is embedded of an operation, which sets an import's time. Its description gets half of the
+# summary, and more if the arguments leave room.
+_SUMMARY_CHARS = 200
+_TITLE_WORDS, _NESTED_CHARS = 12, 40
 
 # Keywords whose values are data, and those that map names of the author's choice to schemas.
 _DATA = {"const", "default", "enum", "example", "examples"}
@@ -69,27 +74,43 @@ class Document:
     own_name: str
     description: str
     title: str
+    # The names of the outermost arguments, of those at any depth, and then with descriptions too.
+    argument_names: list[str]
+    nested_names: list[str]
     arguments: list[str]
     choices: list[str]
     hints: list[str]
     group: str
     hot: bool
+    # Both are empty unless the tool is an HTTP operation.
+    method: str
+    url: str
 
     @classmethod
     def of(cls, tool: Tool) -> "Document":
         head, separator, _ = tool.name.partition("__")
-        arguments, choices = _read_schema(tool.input_schema)
+        nested_names, arguments, choices = _read_schema(tool.input_schema)
+        http = tool.target if isinstance(tool.target, HttpTarget) else None
         return cls(
             name=tool.name,
             own_name=tool.own_name,
             description=tool.description,
             title=title_of(tool.description),
+            argument_names=list(tool.input_schema.get("properties", ())),
+            nested_names=nested_names,
             arguments=arguments,
             choices=choices,
             hints=tool.hints,
             group=tool.source or (head if separator else ""),
             hot=not tool.defer_loading,
+            method=http.method if http else "",
+            url=http.url if http else "",
         )
+
+    @property
+    def short_name(self) -> str:
+        """The name without its source's prefix."""
+        return self.name.partition("__")[2] or self.name
 
     def fields(self) -> list[str]:
         """The texts that a regular expression is tried on."""
@@ -97,8 +118,7 @@ class Document:
 
     def names(self) -> set[str]:
         """The names by which a query may ask for the tool, in lowercase."""
-        short = self.name.partition("__")[2] or self.name
-        return {self.name.lower(), short.lower(), self.own_name.lower()}
+        return {self.name.lower(), self.short_name.lower(), self.own_name.lower()}
 
     def spellings(self) -> set[str]:
         """The words to which a slip in a query may be mended."""
@@ -123,24 +143,39 @@ class Document:
             counts[start] = counts.get(start, 0) + total
         return {term: count * (_K1 + 1) / (count + _K1) for term, count in counts.items()}
 
-    def views(self) -> list[str]:
-        """The texts whose embeddings, averaged, are the tool's vector."""
-        in_name = words(self.name)
-        name = " ".join(dict.fromkeys(w for w in in_name if w not in _FILLER)) or self.name
+    def views(self) -> list[tuple[str, float]]:
+        """The texts whose embeddings, with these weights, add up to the tool's vector."""
+        name = " ".join(dict.fromkeys(w for w in words(self.name) if w not in _FILLER)) or self.name
+        views = self._operation_views(name) if self.method else self._general_views(name)
+        return [*views, (" ".join(self.hints), 1.0)] if self.hints else views
+
+    def _operation_views(self, name: str) -> list[tuple[str, float]]:
+        """An API's operations differ in their names and titles. The rest is mostly boilerplate."""
+        # Few outer arguments may only wrap the real ones, as `body` does.
+        outer = " ".join(self.argument_names)
+        listed = max(outer, " ".join(self.nested_names)[:_NESTED_CHARS], key=len)
+        arguments = " ".join(dict.fromkeys(words(listed)))
+        room = max(_SUMMARY_CHARS // 2, _SUMMARY_CHARS - len(name) - len(arguments))
+        description = without_markup(self.description.removeprefix(DEPRECATED))[:room]
+        summary = f"{name}: {description} {arguments}"[:_SUMMARY_CHARS]
+        title = " ".join(words(self.title)[:_TITLE_WORDS])
+        return [(name, 1.0), (title or name, 1.0), (summary, 1.5)]
+
+    def _general_views(self, name: str) -> list[tuple[str, float]]:
         keywords = dict.fromkeys(
             word
-            for word in in_name + words(self.description[:1000])
+            for word in words(self.name) + words(self.description[:1000])
             if word.isalpha() and word not in _STOP_WORDS and word not in _FILLER
         )
         described = f"{name}: {self.description}"
         arguments = " ".join(self.arguments)[:400]
-        return [
+        texts = [
             name,
             " ".join(list(keywords)[:_KEYWORDS]) or name,
             described,
             f"{name}: {self.description[:200]} {arguments}" if arguments else described,
-            *([" ".join(self.hints)] if self.hints else []),
         ]
+        return [(text, 1.0) for text in texts]
 
     def digest(self) -> bytes:
         """Changes when the text that is embedded does."""
@@ -169,8 +204,9 @@ def read_documents(catalog: Catalog, names: Collection[str]) -> dict[str, Docume
     return {name: Document.of(tool) for name, tool in tools.items()}
 
 
-def _read_schema(schema: Any) -> tuple[list[str], list[str]]:
-    """Return arguments' names and descriptions at any depth, outermost first, and enums' values."""
+def _read_schema(schema: Any) -> tuple[list[str], list[str], list[str]]:
+    """Return arguments' names, outermost first; those with descriptions; and enums' values."""
+    names: list[str] = []
     texts: list[str] = []
     choices: list[str] = []
     nodes = [schema]
@@ -185,11 +221,12 @@ def _read_schema(schema: Any) -> tuple[list[str], list[str]]:
             for keyword, value in node.items():
                 if keyword in _NAMED and isinstance(value, dict):
                     if keyword == "properties":
+                        names += value.keys()
                         texts += value.keys()
                     nodes += value.values()
                 elif keyword not in _DATA and isinstance(value, dict | list):
                     nodes.append(value)
-    return list(dict.fromkeys(texts)), choices
+    return names, list(dict.fromkeys(texts)), choices
 
 
 def terms(text: str) -> list[str]:

@@ -12,6 +12,8 @@ Ranker = Callable[[str], Sequence[str]]
 
 # Claude gets this many tools from a search, unless it asks for more.
 DEPTH = 5
+# With the runners-up, it learns the names of this many.
+REACH = 25
 
 _Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
 
@@ -35,6 +37,7 @@ class Score(BaseModel):
 
     hit_at_1: float
     hit_at_5: float
+    hit_at_25: float
     recall_at_5: float
     misses: list[MissedQuery]
 
@@ -65,13 +68,14 @@ def read_queries(document: Any) -> list[Labelled]:
 
 def score(ranker: Ranker, queries: Sequence[Labelled]) -> Score:
     """A refused query counts as a miss, so that every ranker is scored on the same queries."""
-    first, recall, misses = 0, 0.0, []
+    first, in_reach, recall, misses = 0, 0, 0.0, []
     for row in queries:
         try:
-            returned, error = list(ranker(row.query))[:DEPTH], None
+            reached, error = list(ranker(row.query))[:REACH], None
         except Invalid as exc:
-            returned, error = [], str(exc)
-        relevant = set(row.relevant)
+            reached, error = [], str(exc)
+        relevant, returned = set(row.relevant), reached[:DEPTH]
+        in_reach += bool(relevant.intersection(reached))
         first += bool(relevant.intersection(returned[:1]))
         recall += len(relevant.intersection(returned)) / len(relevant)
         if relevant.isdisjoint(returned):
@@ -79,6 +83,7 @@ def score(ranker: Ranker, queries: Sequence[Labelled]) -> Score:
     return Score(
         hit_at_1=round(100 * first / len(queries), 1),
         hit_at_5=round(100 * (len(queries) - len(misses)) / len(queries), 1),
+        hit_at_25=round(100 * in_reach / len(queries), 1),
         recall_at_5=round(100 * recall / len(queries), 1),
         misses=misses,
     )

@@ -26,6 +26,7 @@ from toolcrib.ports import Backend
 from toolcrib.search.document import Document, read_documents
 from toolcrib.search.embedding import Floats
 from toolcrib.search.storage import SERVER, Arrays, Cursor, Position, Snapshot
+from toolcrib.search.traits import shares_of, traits_of
 
 Mask = NDArray[np.bool_]
 Rows = NDArray[np.intp]
@@ -73,6 +74,10 @@ class Columns:
     # The catalog's revision that last changed the tool.
     revisions: list[int] = field(default_factory=list)
     texts: list[bytes] = field(default_factory=list)
+    traits: list[bytes] = field(default_factory=list)
+
+
+_BINARY_COLUMNS = ("digests", "texts", "traits")
 
 
 class Index:
@@ -127,7 +132,8 @@ class Index:
             columns.digests.append(document.digest())
             columns.revisions.append(changed_at[name])
             columns.texts.append(_SEPARATOR.join(text.encode() for text in document.fields()))
-            for term, weight in document.weights().items():
+            columns.traits.append(traits_of(document))
+            for term, weight in (document.weights() | shares_of(document)).items():
                 added[term] += _posting(row, weight)
             marked = [_GROUP + document.group]
             marked += [_NAME + each for each in document.names()]
@@ -200,6 +206,14 @@ class Scope:
         products = np.array(list(terms.values())).repeat(lengths) * entries["weight"]
         scores = np.bincount(entries["row"], products, len(self.mask)).astype(np.float32)
         return scores if self.count == len(self.mask) else scores * self.mask
+
+    def sums(self, terms: Mapping[str, float], rows: Rows) -> Floats:
+        """Score these rows as `bm25` does, for terms that need not be in the index."""
+        known = {term: weight for term, weight in terms.items() if term in self._postings}
+        return self.bm25(known)[rows]
+
+    def is_all_from(self, group: str) -> bool:
+        return self.frequency(_GROUP + group) == self.count
 
     def having(self, terms: Iterable[str]) -> Mask:
         """Mark the tools that have any of the terms."""
@@ -320,7 +334,9 @@ def _read_in_batches(catalog: Catalog, names: list[str]) -> Iterator[tuple[str, 
 def pack_index(index: Index) -> Arrays:
     index = index.compacted()
     columns = dict(vars(index.columns))
-    binary = _pack("digests", columns.pop("digests")) | _pack("texts", columns.pop("texts"))
+    binary: dict[str, NDArray[Any]] = {}
+    for name in _BINARY_COLUMNS:
+        binary |= _pack(name, columns.pop(name))
     head = {"revision": index.revision, "terms": list(index.postings), "columns": columns}
     return (
         binary
@@ -331,9 +347,7 @@ def pack_index(index: Index) -> Arrays:
 
 def unpack_index(arrays: Arrays) -> Index:
     head = json.loads(_unpack("head", arrays)[0])
-    columns = Columns(
-        digests=_unpack("digests", arrays), texts=_unpack("texts", arrays), **head["columns"]
-    )
+    columns = Columns(**head["columns"] | {name: _unpack(name, arrays) for name in _BINARY_COLUMNS})
     postings = dict(zip(head["terms"], _unpack("postings", arrays), strict=True))
     return Index(head["revision"], columns, postings)
 

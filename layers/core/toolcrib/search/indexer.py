@@ -13,12 +13,14 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 
+import numpy as np
+
 from toolcrib.background import in_background
 from toolcrib.catalog.catalog import LOG_LENGTH, Catalog
 from toolcrib.errors import Conflict, NotFound, Unavailable
 from toolcrib.ports import MAX_WRITES, Backend, Delete, Put, WordIndex, Write
 from toolcrib.search.document import DIGEST_BYTES, Document, read_documents
-from toolcrib.search.embedding import Embedder, ModelMissing, to_bytes, unit
+from toolcrib.search.embedding import Embedder, ModelMissing, to_bytes
 from toolcrib.search.index import Index, LiveIndex, pack_index
 from toolcrib.search.status import IndexStatus
 from toolcrib.search.storage import REBUILD, SERVER, Cursor, Position, Scan, Snapshot
@@ -187,7 +189,8 @@ class Indexer:
 
     def _vector(self, document: Document) -> bytes:
         try:
-            return to_bytes(unit(self._embedder.embed(document.views()).sum(axis=0))).tobytes()
+            texts, weights = zip(*document.views(), strict=True)
+            return to_bytes(np.array(weights, np.float32) @ self._embedder.embed(texts)).tobytes()
         except ModelMissing:
             raise
         except Exception:

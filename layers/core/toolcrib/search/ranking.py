@@ -1,16 +1,15 @@
 """The hybrid ranking. docs/benchmarks.md says how its weights were chosen."""
 
-import re
-import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
+from toolcrib.search import siblings
 from toolcrib.search.document import prefix, terms
-from toolcrib.search.embedding import Embedder, Floats, unit
+from toolcrib.search.embedding import Floats, unit
 from toolcrib.search.index import Rows, Scope
+from toolcrib.search.query import Query
 from toolcrib.search.vectors import VectorTable
 
 # BM25's weight beside the cosine for a query of five terms. It falls with the square root of their
@@ -45,55 +44,17 @@ _VERBS = (
     "send post",
 )
 _SYNONYMS = {verb: terms(verbs) for verbs in _VERBS for verb in terms(verbs)}
-_SENTENCE_END = re.compile(r"(?<=[.!?;])\s+|(?<=。)|\n+")
 
-_SMALL_TALK = (
-    "Hello!",
-    "Good evening.",
-    "How are you doing?",
-    "Lovely day, isn't it?",
-    "Thank you.",
-    "Thanks for your help, Sam.",
-    "Well done, good job.",
-    "That worked.",
-    "Yes, sure.",
-    "Okay, I understand.",
-    "No, never mind.",
-    "I'm sorry.",
-    "Wait a moment.",
-    "I like you.",
-    "Are you a real person or an AI?",
-    "What can you help me with?",
-    "Have a good day, take care.",
-    "Goodbye, see you later.",
-)
-# Any two texts can be this close by chance.
-_CHANCE_COSINE = 0.3
+# A tool's odds against another grow e-fold with each twelfth of a point that it leads by.
+_LOG_ODDS_PER_POINT = 12
 
 
 @dataclass(frozen=True)
-class Query:
-    # Each sentence's terms.
-    sentences: list[list[str]]
-    word_count: int
-    # A vector for each token, and the place where each sentence's tokens begin.
-    tokens: Floats
-    starts: list[int]
-
-    @classmethod
-    def read(cls, text: str, embedder: Embedder) -> "Query":
-        sentences = _SENTENCE_END.split(unicodedata.normalize("NFKC", text))
-        found = [terms(sentence) for sentence in sentences]
-        word_count = max(len(text.split()), sum(map(len, found)))
-        return cls(found, word_count, *embedder.read(sentences))
-
-    @cached_property
-    def vector(self) -> Floats:
-        return unit(self.tokens.sum(axis=0))
-
-    @cached_property
-    def terms(self) -> list[str]:
-        return list(dict.fromkeys(term for sentence in self.sentences for term in sentence))
+class Ranked:
+    scores: Floats
+    closest_cosine: float
+    # For the best tool and its rivals, in any order: the logarithm of its odds of being right.
+    log_odds: Floats
 
 
 def expand(found: Sequence[str]) -> dict[str, float]:
@@ -104,7 +65,7 @@ def expand(found: Sequence[str]) -> dict[str, float]:
     return weights | dict.fromkeys(found, scale * (1 - _PREFIX))
 
 
-def rank(table: VectorTable, scope: Scope, query: Query, words: Floats, cosines: Floats) -> Floats:
+def rank(table: VectorTable, scope: Scope, query: Query, words: Floats, cosines: Floats) -> Ranked:
     """Score each row. An unrelated tool gets 0, as does a hidden one, whose cosine must be 0."""
     shares_word = scope.having(query.terms)
     closest = float(cosines.max())
@@ -121,7 +82,7 @@ def rank(table: VectorTable, scope: Scope, query: Query, words: Floats, cosines:
 
     pool = best(scores, _POOL, table.index.names)
     if not len(pool):
-        return scores
+        return Ranked(scores, closest, scores[pool])
     top = pool[:_RERANKED]
     vectors = table.matrix[top]
     closest_tokens = np.sort(vectors @ unit(query.tokens).T)[:, -_CLOSEST_TOKENS:].mean(axis=1)
@@ -130,8 +91,18 @@ def rank(table: VectorTable, scope: Scope, query: Query, words: Floats, cosines:
     bonus = np.where(unembedded[top], _TOKENS * cosines[top], bonus)
     # No bonus is negative, so these rows stay ahead of the rest.
     scores[top] += bonus - min(float(bonus.min()), 0)
+    log_odds = _LOG_ODDS_PER_POINT * scores[top]
+
+    traits = table.index.columns.traits
+    operations = np.array([row for row in pool.tolist() if traits[row]], np.intp)
+    if len(operations):
+        signals = siblings.signals_of(table, scope, query, operations, words, cosines)
+        fit = siblings.fit_of(table, query, operations, signals)
+        siblings.reorder(table, operations, fit, scores)
+        if traits[pool[scores[pool].argmax()]]:
+            log_odds = fit
     _lift_sentences(table, scope, query, pool, scores)
-    return scores
+    return Ranked(scores, closest, log_odds)
 
 
 def _lift_sentences(
@@ -162,20 +133,3 @@ def best(scores: Floats, most: int, names: Sequence[str]) -> Rows:
     listed = rows.tolist()
     ranked = sorted(zip((-found).tolist(), map(names.__getitem__, listed), listed, strict=True))
     return np.array([row for _, _, row in ranked[:most]], np.intp)
-
-
-class SmallTalk:
-    """Tells small talk from a request, so that "thanks" loads no tool for thank-you letters."""
-
-    def __init__(self, embedder: Embedder) -> None:
-        self._embedder = embedder
-
-    def outweighs(self, query: Query, closest_tool: float) -> bool:
-        """Whether the message is closer to small talk than this cosine to a tool."""
-        return bool(
-            np.vecdot(self._vectors, query.vector).max() > max(closest_tool, _CHANCE_COSINE)
-        )
-
-    @cached_property
-    def _vectors(self) -> Floats:
-        return np.array([Query.read(text, self._embedder).vector for text in _SMALL_TALK])

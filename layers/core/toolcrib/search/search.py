@@ -7,6 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 import numpy as np
+from pydantic_core import to_json
 
 from toolcrib.access.caller import Caller
 from toolcrib.catalog.catalog import Catalog
@@ -19,7 +20,9 @@ from toolcrib.search.embedding import Embedder, Floats, ModelMissing
 from toolcrib.search.index import Index, LiveIndex, Overview, Scope, WordScorer
 from toolcrib.search.learning import Learning
 from toolcrib.search.limits import MAX_QUERY_CHARS, check_search
-from toolcrib.search.ranking import Query, SmallTalk, best, expand, rank
+from toolcrib.search.prefetch import PREFETCH_TOOLS, SmallTalk, chance_of, pays
+from toolcrib.search.query import Query
+from toolcrib.search.ranking import Ranked, best, expand, rank
 from toolcrib.search.regex import RegexSearch
 from toolcrib.search.vectors import Vectors
 from toolcrib.search.wording import Named, in_catalog_words, named_tools
@@ -28,9 +31,8 @@ from toolcrib.settings import Settings
 # How many tools are named beside those that a search loads, and the room for each one's title.
 RUNNERS_UP, _TITLE_CHARS = 20, 60
 
-PREFETCH_TOOLS = 5
-# The score from which one of those tools is right in over 92% of the benchmark's messages.
-_CONFIDENT = 0.77
+# About what a definition takes.
+_BYTES_PER_TOKEN = 4
 
 _NOTHING = {
     "hybrid": "No tool is related to that. Describe the action and its object in other words, or "
@@ -73,7 +75,8 @@ class _Scored:
     index: Index
     scores: Floats
     note: str | None = None
-    closest_cosine: float = 0
+    # What a hybrid search knows beside the scores.
+    ranked: Ranked | None = None
     words_only: bool = False
 
     def best(self, most: int) -> list[tuple[str, float]]:
@@ -132,17 +135,21 @@ class Search:
         index = self._index.current()
         if not index.scope(caller).count:
             return []
-        ranked, needed = [], _CONFIDENT
+        best_tools, best_chance = [], 0.0
         for text in _likely_requests(message):
             try:
                 query = self._query(text, index.scope(caller))
             except ModelMissing:
                 return []
             scored = self._hybrid(caller, index, query, PREFETCH_TOOLS)
-            highest = float(scored.scores.max())
-            if highest >= needed and not self._small_talk.outweighs(query, scored.closest_cosine):
-                ranked, needed = scored.best(PREFETCH_TOOLS), highest
-        return [tool for tool, _ in self._read(ranked)]
+            assert scored.ranked
+            chance = chance_of(scored.ranked)
+            is_best = chance > best_chance and pays(chance)
+            if is_best and not self._small_talk.outweighs(query, scored.ranked.closest_cosine):
+                best_tools, best_chance = scored.best(PREFETCH_TOOLS), chance
+        tools = [tool for tool, _ in self._read(best_tools)]
+        tokens = len(to_json([tool.definition() for tool in tools])) // _BYTES_PER_TOKEN
+        return tools if pays(best_chance, tokens) else []
 
     def learn(self, caller: Caller, query: str, tool_name: str) -> None:
         """Record that this search, or message, led to a successful call. It never fails a run."""
@@ -216,7 +223,8 @@ class Search:
             self._learning.apply(caller, tag, index, query.vector, cosines)
         cosines *= scope.mask
         words = self._words.scores(index, scope, scope.weigh(expand(query.terms)), depth)
-        return _Scored(index, rank(table, scope, query, words, cosines), note, float(cosines.max()))
+        ranked = rank(table, scope, query, words, cosines)
+        return _Scored(index, ranked.scores, note, ranked)
 
 
 def _put_first(named: Named, scores: Floats) -> None:

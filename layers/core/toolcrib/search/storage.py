@@ -21,7 +21,7 @@ from toolcrib.tables import Table
 
 # Raise it when terms, weights, views or a layout change. Everything stored for search is kept under
 # this number, so the indexer then builds it afresh.
-FORMAT = 3
+FORMAT = 4
 ROOT = f"index/v{FORMAT}"
 # Release 0.1.0's vectors are of the same model, so they serve until the indexer has made new ones.
 FORMER_ROOT = "index/v2"

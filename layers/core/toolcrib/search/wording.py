@@ -19,6 +19,8 @@ _PLAIN_WORD = re.compile(r"(?<![\w@/.#-])[A-Za-z][a-zA-Z0-9]{1,19}(?![\w@/-]|\.\
 _MIN_SLIP_CHARS = 4
 # Each word that is looked up costs a tenth of a millisecond.
 _MAX_SLIPS = 3
+# In a smaller catalog, the source's name may be what relates a query to its tools at all.
+_LARGE_SOURCE = 50
 
 _ABBREVIATIONS = {
     "2fa": "two factor",
@@ -80,6 +82,9 @@ def in_catalog_words(query: str, scope: Scope, is_word: Callable[[str], bool]) -
     def reword(match: re.Match[str]) -> str:
         nonlocal lookups_left
         word = match[0].lower()
+        is_proper_name = match[0] != word and scope.count >= _LARGE_SOURCE
+        if is_proper_name and match[0] != query.strip() and scope.is_all_from(word):
+            return ""  # "Jira" is true of every tool in a catalog of Jira's, so it is only noise.
         if full := _ABBREVIATIONS.get(word) or _ABBREVIATIONS.get(word.removesuffix("s")):
             plural = "" if word in _ABBREVIATIONS or full.endswith("y") else "s"
             return f"{match[0]} {full}{plural}" if _has_all(scope, full) else match[0]
