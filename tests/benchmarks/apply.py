@@ -11,7 +11,7 @@ from toolcrib import Client
 from toolcrib.client.applying import Apply
 from toolcrib.operations.sources import sync_source
 
-TOOLS, ROUNDS = 10_000, 3
+TOOLS, ROUNDS = 10_000, 5
 CONFIG = """
 sources:
   big:

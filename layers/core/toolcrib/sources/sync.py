@@ -71,6 +71,8 @@ class Job:
     shares_filters: bool = False
     # The tools to put in the report, if they are new or have changed.
     show: Collection[str] = ()
+    # Its listing is not one batch of several, so one scan reads the records that it needs.
+    is_whole: bool = False
 
 
 class Imports:
@@ -95,7 +97,7 @@ class Imports:
             listing.check_filters()
         if not job.sync:
             job = self.begin(job, settings)
-        store = partial(self.store, job, kind, settings)
+        store = partial(self.store, replace(job, is_whole=True), kind, settings)
         return run_import(listing, store, partial(self.prune, job))
 
     def begin(self, job: Job, settings: SourceSettings) -> Job:
@@ -128,7 +130,7 @@ class Imports:
         is_reviewed = not job.sync and kind == "definitions" and not documents.is_url(place)
         hold = not job.loosen and not is_reviewed
 
-        stored = sources.read_for(listing, source, job.caller, whole=job.sync)
+        stored = sources.read_for(listing, source, job.caller, whole=job.is_whole)
         plan = plan_import(stored, listing, source, job.caller, hold=hold, sync=job.sync)
         plan.report.notes += self._notes_on_credentials(source)
         plan.report.dry_run = job.dry_run
