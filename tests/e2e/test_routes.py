@@ -29,6 +29,7 @@ AGENT = SEARCH | {
     "POST /v1/runs",
     "GET /v1/runs/{id}",
     "GET /v1/runs/{id}/events",
+    "GET /v1/runs/{id}/files/{file_id}",
     "POST /v1/runs/{id}/approvals",
     "POST /v1/runs/{id}/tool-results",
     "POST /v1/runs/{id}/claims",
@@ -82,7 +83,7 @@ def test_another_callers_ids_are_as_if_they_did_not_exist(claude, server, routes
     owner = server.http(server.key("owner"))
     stranger = server.http(server.key("stranger", tools=("other_*",)))
     run = owner.post("/v1/runs", json={"message": "Pay.", "thread_id": "private"}).json()
-    ids = {"id": run["id"], "thread_id": "private", "name": "payroll"}
+    ids = {"id": run["id"], "thread_id": "private", "name": "payroll", "file_id": "0" * 32}
     answer = {"call_id": run["pending"][0]["call_id"]}
     bodies = {
         "approvals": answer | {"approve": True},

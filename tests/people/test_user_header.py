@@ -6,6 +6,7 @@ import re
 import pytest
 
 from tests.standin import call, say
+from tests.unit.runs.test_attachments import file, ids_in
 from toolcrib.operations.direct_call import CallRequest, call_tool
 
 SUDO = {"type": "user_header", "name": "Sudo"}
@@ -102,3 +103,18 @@ def test_people_share_a_thread_until_a_call_is_made_as_one_of_them(crib, claude,
     crib.ask("Really?", user="bob")
 
     assert "At noon." in sent(claude.requests[-1])
+
+
+def test_attachments_belong_to_the_conversation_of_whoever_sent_them(crib, claude, payslip):
+    def read_attachment(request):
+        return call("run_script", {"code": f"await stored('{ids_in(request)[-1]}')"})
+
+    claude.script(call("payslip"), say("Compared."))
+    crib.ask(user="ann", attachments=[file("mine.txt", "text/plain", PRIVATE.encode())])
+    before = len(claude.requests)
+    claude.script(read_attachment(claude.requests[0]), read_attachment, say("Read."))
+
+    crib.ask(user="bob", attachments=[file("his.txt", "text/plain", b"from Bob")])
+
+    assert not any(PRIVATE in sent(request) for request in claude.requests[before:])
+    assert "from Bob" in claude.requests[-1].result_text

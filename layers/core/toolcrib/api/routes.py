@@ -21,6 +21,7 @@ from toolcrib.bootstrap import App
 from toolcrib.errors import Invalid, Unauthenticated
 from toolcrib.operations import Operation, all_operations
 from toolcrib.operations.runs import run_events
+from toolcrib.runs.files import File
 from toolcrib.runs.models import Run
 
 _PROBLEM = {
@@ -48,6 +49,8 @@ def routes(app: App) -> APIRouter:
             responses[202] = {"model": Run, "description": "The run goes on"}
         if operation is run_events:
             responses[200] = {"content": {sse.MEDIA_TYPE: {}}}
+        if result is File:
+            responses[200] = {"content": {"*/*": {}}, "description": "The file's bytes"}
         router.add_api_route(
             operation.path.replace("{thread_id}", "{thread_id:text}"),
             _endpoint(app, operation),
@@ -55,7 +58,7 @@ def routes(app: App) -> APIRouter:
             operation_id=operation.function.__name__,
             name=operation.function.__name__,
             description=f"{inspect.getdoc(operation.function)}\n\nRole: `{operation.role}`.",
-            response_model=result,
+            response_model=None if result is File else result,
             responses=responses,
             route_class_override=_guarded(app, operation),
         )
@@ -138,9 +141,21 @@ async def _as_json(request: Request, operation: Operation[..., Any]) -> Request:
     return typed
 
 
+def _download(file: File) -> Response:
+    headers = {
+        "Content-Disposition": f'attachment; filename="{file.name}"',
+        "Content-Security-Policy": "sandbox; default-src 'none'",
+        "X-Content-Type-Options": "nosniff",
+        "Cache-Control": "no-store",
+    }
+    return Response(file.content, media_type=file.media_type, headers=headers)
+
+
 def _endpoint(app: App, operation: Operation[..., Any]) -> Callable[..., Response]:
     def endpoint(request: Request, **arguments: Any) -> Response:
         result = operation(app, request.state.caller, **arguments)
+        if isinstance(result, File):
+            return _download(result)
         goes_on = isinstance(result, Run) and operation.method == "POST" and not result.settled
         content = result.model_dump_json(by_alias=True)
         return Response(content, 202 if goes_on else 200, media_type="application/json")

@@ -49,6 +49,10 @@ _MAX_STEP_CHARS = 160
 def ask(
     message: str,
     thread: Annotated[str | None, typer.Option(metavar="ID", help="Go on in this thread.")] = None,
+    attach: Annotated[
+        list[Path] | None,
+        typer.Option(metavar="FILE", help="An image, a PDF or text. It can be repeated."),
+    ] = None,
     agent: Annotated[str | None, typer.Option(metavar="NAME", help="Who answers.")] = None,
     output_schema: Annotated[
         Path | None,
@@ -74,6 +78,7 @@ def ask(
         run = client.start(
             message,
             thread_id=thread,
+            attachments=attach or [],
             agent=agent,
             output_schema=schema,
             instructions=instructions,
@@ -140,6 +145,15 @@ def show(run_id: str, as_json: AsJson = False) -> None:
         for event in client.events(run_id):
             show_step(event)
         _report(client.run(run_id), as_json)
+
+
+@runs.command()
+def download(run_id: str, file_id: str, path: Path) -> None:
+    """Save a file that `runs show` names."""
+    from toolcrib.client.files import replace_file
+
+    with toolcrib.Client() as client:
+        replace_file(path, client.file(run_id, file_id))
 
 
 @runs.command()
@@ -318,6 +332,8 @@ def _show_event(event: Event) -> None:
             _step("retry", event.text)
         case "segment":
             _step("segment", "the thread goes on from a recap")
+    for file in event.files or ():
+        _step("file", f"{file.id} {file.name}")
 
 
 def _report(run: Run, as_json: bool, shown: str = "") -> None:

@@ -69,6 +69,7 @@ class AsyncClient:
     wait = _twin(Client.wait)
     run = _twin(Client.run)
     events = _twin(Client.events)
+    file = _twin(Client.file)
     approve = _twin(Client.approve)
     give_result = _twin(Client.give_result)
     cancel = _twin(Client.cancel)

@@ -18,10 +18,11 @@ from toolcrib.client.functions import Function, by_name, definition_of
 from toolcrib.client.output import instance_of
 from toolcrib.client.progress import follow_index
 from toolcrib.client.waiting import Approver, OnEvent, Waiter, tell_events
-from toolcrib.errors import Invalid, NotFound, RateLimited, Unavailable, explain
-from toolcrib.operations import R, direct_call, runs, search
+from toolcrib.errors import Invalid, NotFound, RateLimited, TooLarge, Unavailable, explain
+from toolcrib.operations import MAX_BODY_BYTES, R, direct_call, files, runs, search
 from toolcrib.operations import tools as catalog
 from toolcrib.runs.events import Event
+from toolcrib.runs.files import File
 from toolcrib.runs.models import Run, RunRequest
 from toolcrib.search.limits import Mode
 from toolcrib.sources.report import Report
@@ -120,7 +121,8 @@ class Client:
     ) -> BaseModel:
         """Send a message, and return its run once that has ended or waits.
 
-        `fields` are those of `POST /v1/runs`. The others are as for `wait`. If `output_schema` is a
+        `fields` are those of `POST /v1/runs`, and `attachments` may also hold paths. The others
+        are as for `wait`. If `output_schema` is a
         pydantic model, this returns an instance of it, or raises NoOutput.
         """
         model = fields.get("output_schema")
@@ -145,7 +147,7 @@ class Client:
                 raise NotFound(f"{name} is not in the catalog. `Client.add` it first.") from None
         if on_event:
             fields["wait_seconds"] = 0
-        request = _checked(RunRequest, message=message, thread_id=thread_id, **fields)
+        request = _run_request(message=message, thread_id=thread_id, **fields)
         run = self._start(request)
         if run.ended and not on_event:
             return run
@@ -155,9 +157,7 @@ class Client:
 
     def start(self, /, message: str, thread_id: str | None = None, **fields: Any) -> Run:
         """Send a message, and return its run at once."""
-        request = _checked(
-            RunRequest, message=message, thread_id=thread_id, wait_seconds=0, **fields
-        )
+        request = _run_request(message=message, thread_id=thread_id, wait_seconds=0, **fields)
         return self._start(request)
 
     def wait(
@@ -192,6 +192,10 @@ class Client:
         events: list[Event] = []
         tell_events(self.connection, run_id, events.append)
         return events
+
+    def file(self, run_id: str, file_id: str) -> bytes:
+        """Return a file that the run's events name in `files`."""
+        return self.connection.send(files.get_file, run_id, file_id).content
 
     def approve(
         self,
@@ -318,6 +322,28 @@ def _send_with_key(send: Callable[[str], R], idempotency_key: str | None) -> R:
     except Unavailable as exc:
         exc.args = (f"{exc} To repeat the request safely, give it idempotency_key={key!r}.",)
         raise
+
+
+def _run_request(**fields: Any) -> RunRequest:
+    if isinstance(given := fields.get("attachments"), list | tuple):
+        fields["attachments"] = [_read(f) if isinstance(f, str | Path) else f for f in given]
+    request = _checked(RunRequest, **fields)
+    # This is checked here so that local data and a server refuse the same.
+    if request.attachments and len(request.model_dump_json().encode()) > MAX_BODY_BYTES:
+        raise TooLarge(
+            f"The attachments are too large. In base64, which adds a third, they and the message "
+            f"may have {MAX_BODY_BYTES:,} bytes."
+        )
+    return request
+
+
+def _read(path: Path | str) -> File:
+    try:
+        with Path(path).open("rb") as file:
+            # Any file that has more is refused, so the rest need not be read.
+            return File.of(Path(path).name, file.read(MAX_BODY_BYTES))
+    except OSError as exc:
+        raise Invalid(f"The file {str(path)[:300]!r} cannot be read: {exc.strerror}.") from None
 
 
 def _checked(model: type[R], /, **fields: Any) -> R:

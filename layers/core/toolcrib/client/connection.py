@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Generator
 from functools import cache
 from pathlib import Path
-from typing import Any, get_type_hints
+from typing import Any, cast, get_type_hints
 from urllib.parse import quote
 
 from pydantic import BaseModel, ValidationError
@@ -16,6 +16,7 @@ from toolcrib.bootstrap import LocalApp
 from toolcrib.errors import Invalid, RateLimited, ToolcribError, Unauthenticated, Unavailable
 from toolcrib.operations import Operation, P, R
 from toolcrib.runs.events import LiveEvent
+from toolcrib.runs.files import File
 from toolcrib.settings import Settings, read_settings
 
 # Above API Gateway's 29 s, with room for a local server that is reading a large source.
@@ -162,6 +163,8 @@ class Remote(Connection):
         if not response.is_success:
             raise self._error(response)
         result: type[R] = _type_hints(operation.function)["return"]
+        if result is File:
+            return cast(R, File.of("download", response.content))
         try:
             return result.model_validate_json(response.content)
         except ValidationError:
