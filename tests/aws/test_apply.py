@@ -30,12 +30,13 @@ def test_one_file_gives_a_chat_agent_and_a_job_agent(stack, claude, echo, tmp_pa
         call("shop__cancelOrder", {"id": "7"}),
         say('{"refunded": 20}'),
     )
-    stack.send_job({"message": "Order 7 came late.", "agent": "refunds", "reply_to": "results"})
+    job = {"message": "Order 7 came late.", "agent": "refunds"}
+    stack.send_job(job | {"on_approval": "decline", "reply_to": "results"})
 
     run = json.loads(receive(queue)[0])
     assert (run["status"], run["output"]) == ("completed", {"refunded": 20})
     assert [(r.path, r.arguments) for r in echo.received] == [("/orders/7/refunds", {"amount": 20})]
-    job = claude.requests[-1]
-    assert job.body["model"] == "claude-haiku-5-5"
-    assert "shop__cancelOrder" in job.loaded and "shop__getOrder" not in job.loaded
-    assert job.results[0]["is_error"] and re.search("(?i)declined|approv", job.result_text)
+    last = claude.requests[-1]
+    assert last.body["model"] == "claude-haiku-5-5"
+    assert "shop__cancelOrder" in last.loaded and "shop__getOrder" not in last.loaded
+    assert "declined" in last.result_text

@@ -11,6 +11,7 @@ import yaml
 from typer.testing import CliRunner
 
 from tests.reference import DOCS
+from tests.standin import call, say
 from toolcrib import Client
 from toolcrib.cli import app as cli
 from toolcrib.errors import Invalid, ToolcribError
@@ -82,6 +83,24 @@ def test_the_example_is_applied_once_and_then_changes_nothing(client, file, app)
     before = app.catalog.revision(), app.sources.get("shop")
     assert not client.apply(file).drift
     assert (app.catalog.revision(), app.sources.get("shop")) == before
+
+
+def test_the_examples_job_agent_makes_its_allowed_write_and_no_other(
+    claude, echo, local, file, monkeypatch
+):
+    monkeypatch.setenv("TOOLCRIB_SECRET_SHOP", "the-token-of-the-shop")
+    edit(file, "https://shop.example.com", echo.url)
+    local.apply(file)
+    refund = call("shop__refundOrder", {"id": "7", "amount": 20})
+    claude.script(refund, call("shop__cancelOrder", {"id": "7"}), say('{"refunded": 20}'))
+
+    done = local.ask("Order 7 came late.", agent="refunds", on_approval="decline")
+
+    assert (done.status, done.output) == ("completed", {"refunded": 20})
+    assert [(r.path, r.arguments) for r in echo.received] == [("/orders/7/refunds", {"amount": 20})]
+    last = claude.requests[-1]
+    assert last.body["model"] == "claude-haiku-5-5" and "declined" in last.result_text
+    assert "shop__cancelOrder" in last.loaded and "shop__getOrder" not in last.loaded
 
 
 def test_what_the_file_no_longer_says_goes_back_to_its_default(client, file):
