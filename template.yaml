@@ -129,6 +129,12 @@ Parameters:
     MinValue: 1
     MaxValue: 36500
     Description: How long a thread is kept after its last run.
+  AuditDays:
+    Type: Number
+    Default: 400
+    MinValue: 1
+    MaxValue: 36500
+    Description: How long an audit record is kept.
   LogDays:
     Type: Number
     Default: 30
@@ -239,6 +245,7 @@ Globals:
         TOOLCRIB_CLAUDE_WORKSPACE_ID: !Ref ClaudeWorkspaceId
         TOOLCRIB_ANTHROPIC_WORKSPACE_ID: !Ref AnthropicWorkspaceId
         TOOLCRIB_THREAD_DAYS: !Ref ThreadDays
+        TOOLCRIB_AUDIT_DAYS: !Ref AuditDays
         TOOLCRIB_QUEUE_TOOLS: !Ref QueueTools
         TOOLCRIB_SLACK_TOOLS: !Ref SlackTools
         TOOLCRIB_SLACK_APPROVERS: !Ref SlackApprovers

@@ -1,15 +1,24 @@
 """What must hold when a schedule has come to rest. Each check yields its violations."""
 
+import json
 from collections import Counter, defaultdict
 
 from tests.simulation.cast import NEED_APPROVAL, REPEATABLE
+from toolcrib.tables import shards
 
 # What outlives a thread.
-_LASTING = ("catalog/", "keys", "destinations", "budgets/", "format")
+_LASTING = ("catalog/", "keys", "destinations", "budgets/", "format", "audit")
 
 
 def violations(world):
-    checks = (_runs_end_in_order, _calls_are_safe, _claude_is_told, _delivered, _nothing_is_left)
+    checks = (
+        _runs_end_in_order,
+        _calls_are_safe,
+        _claude_is_told,
+        _delivered,
+        _audited,
+        _nothing_is_left,
+    )
     rejected = [f"the stand-in rejected a request: {why}" for why in world.claude.rejected]
     return [*world.errors, *rejected, *(found for check in checks for found in check(world))]
 
@@ -79,6 +88,35 @@ def _delivered(world):
             ids = {id for id, status in sent if status == ends.get(run)}
             if len(ids) != 1:
                 yield f"the end of {run} was delivered with {len(ids)} ids"
+
+
+def _audited(world):
+    """Every call that began has one record, and a record says no more than what happened."""
+    rows = [
+        json.loads(item.value)
+        for partition in shards("audit")
+        for item in world.store.partitions[partition].values()
+    ]
+    records = [record for row in rows for record in row]
+    begun = {
+        (entry["thread"], entry["run"], entry["call_id"])
+        for entry in world.store.entries
+        if entry["type"] == "started" or entry.get("kind") == "tool_result"
+    }
+    with_rule = Counter((r["run_id"], r["call_id"]) for r in records if r["rule"])
+    if with_rule != Counter(call[1:] for call in begun):
+        yield f"{len(begun)} calls began, but the records of such calls are {with_rule}"
+    outcomes = defaultdict(list)
+    for record in records:
+        if record["kind"] == "call" and record["write"]:
+            outcomes[record["arguments"]["n"]].append(record["outcome"])
+    for n in {*outcomes, *(n for n, times in world.done.items() if times[0][0] != "look")}:
+        possible = ("succeeded", "unknown")
+        if n not in world.done:
+            possible = ("unknown", "refused", "declined", "expired", "cancelled")
+        is_right = len(outcomes[n]) == 1 and outcomes[n][0] in possible
+        if not is_right and not _was_forgotten(world, n):
+            yield f"write {n} has the records {outcomes[n]}"
 
 
 def _nothing_is_left(world):

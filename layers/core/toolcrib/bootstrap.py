@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, Any, assert_never
 
 from toolcrib import alarms
 from toolcrib.access.keys import Keys
+from toolcrib.audit.trail import Trail
 from toolcrib.catalog.catalog import Catalog
 from toolcrib.claude.client import new_client
 from toolcrib.errors import Invalid, NotFound
@@ -96,6 +97,7 @@ class App:
         self.clock = clock
         read_token = self._read_token if settings.oidc_issuer else None
         self.keys = Keys(self.backend.store, clock, read_token)
+        self.audit = Trail(self.backend.store, settings.audit_days, clock)
         self.catalog = Catalog(self.backend.store, self.request_indexing, clock, self._rejudged)
         self._run_settings = RunSettings.model_validate(settings)
         # A client is kept until its key changes.
@@ -208,7 +210,13 @@ class App:
 
         feed = Feed(self.backend.store, is_shared=self.shares_drafts)
         return Journal(
-            self.backend, self.owners, self.deliveries, feed, self._run_settings, self.clock
+            self.backend,
+            self.owners,
+            self.deliveries,
+            self.audit,
+            feed,
+            self._run_settings,
+            self.clock,
         )
 
     @_part

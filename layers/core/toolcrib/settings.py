@@ -112,6 +112,8 @@ class Settings(BaseSettings):
     """How long a call waits for approval, or for its result from the caller."""
     thread_days: float = Field(30, gt=0, le=36_500)
     """How long a thread is kept after its last run."""
+    audit_days: float = Field(400, gt=0, le=36_500)
+    """How long an audit record is kept."""
 
     oidc_issuer: str = Field(
         "", pattern=r"^$|^https://|^http://(localhost|127\.0\.0\.1)(:\d+)?(/|$)"

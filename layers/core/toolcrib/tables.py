@@ -91,6 +91,11 @@ class Table(Generic[T]):
         """Return the last keys before a key, the greatest first."""
         return [item.key for item in self._scan(before=before, limit=limit, reverse=True)]
 
+    def last(self, after: str, before: str, limit: int) -> list[Row[T]]:
+        """Return the last rows with `after < key < before`, the greatest first."""
+        items = self._scan(after=after, before=before, limit=limit, reverse=True)
+        return [self._decode(item) for item in items]
+
     def put(
         self, key: str, value: T, if_version: str | None = None, expires_at: float | None = None
     ) -> Put:

@@ -7,7 +7,18 @@ from typing import Annotated
 
 import typer
 
-from toolcrib.cli import agents, apply, catalog, destinations, doctor, keys, runs, search, serve
+from toolcrib.cli import (
+    agents,
+    apply,
+    audit,
+    catalog,
+    destinations,
+    doctor,
+    keys,
+    runs,
+    search,
+    serve,
+)
 from toolcrib.cli.common import fail
 from toolcrib.cli.strict import StrictGroup
 
@@ -19,7 +30,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
-for module in (catalog, apply, search, runs, serve, keys, agents, destinations, doctor):
+for module in (catalog, apply, search, runs, serve, keys, agents, destinations, audit, doctor):
     app.add_typer(module.commands)
 
 

@@ -79,6 +79,7 @@ class AsyncClient:
     tools = _twin(Client.tools)
     get = _twin(Client.get)
     delete = _twin(Client.delete)
+    audit = _twin(Client.audit)
     close = _twin(Client.close)
 
     @overload

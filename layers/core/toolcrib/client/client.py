@@ -5,13 +5,16 @@ import secrets
 import time
 import warnings
 from collections.abc import Callable, Iterable
+from datetime import date
 from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, overload
 
 from pydantic import BaseModel, ValidationError
 from pydantic_core import from_json, to_json
 
+from toolcrib.audit.trail import Kind, Record
 from toolcrib.catalog.tool import Json, Tool
 from toolcrib.client.connection import connect, settings_for
 from toolcrib.client.functions import Function, by_name, definition_of
@@ -21,6 +24,7 @@ from toolcrib.client.waiting import Approver, OnEvent, Waiter, tell_events
 from toolcrib.errors import Invalid, NotFound, RateLimited, TooLarge, Unavailable, explain
 from toolcrib.operations import MAX_BODY_BYTES, R, direct_call, files, runs, search
 from toolcrib.operations import tools as catalog
+from toolcrib.operations.audit import list_audit
 from toolcrib.runs.events import Event
 from toolcrib.runs.files import File
 from toolcrib.runs.models import Run, RunRequest
@@ -284,6 +288,23 @@ class Client:
     def delete(self, name: str) -> Tool:
         return self.connection.send(catalog.delete_tool, name)
 
+    def audit(
+        self,
+        *,
+        user: str | None = None,
+        caller: str | None = None,
+        tool: str | None = None,
+        kind: Kind | None = None,
+        writes: bool = False,
+        since: date | float | str | None = None,
+        until: date | float | str | None = None,
+        limit: int | None = None,
+    ) -> list[Record]:
+        """Return the audit records that match, newest first."""
+        filters = {"user": user, "caller": caller, "tool": tool, "kind": kind, "writes": writes}
+        pages = self.connection.pages(list_audit, **filters, **_period(since, until))
+        return list(islice((record for page in pages for record in page.records), limit))
+
     def close(self) -> None:
         self.connection.close()
 
@@ -307,6 +328,11 @@ class Client:
 def _check_stream(on_event: OnEvent | None, stream: bool) -> None:
     if stream and not on_event:
         raise Invalid("`stream` needs `on_event`, which hears the text.")
+
+
+def _period(since: object, until: object) -> dict[str, str]:
+    bounds = {"since": since, "until": until}
+    return {name: str(time) for name, time in bounds.items() if time is not None}
 
 
 def _send_with_key(send: Callable[[str], R], idempotency_key: str | None) -> R:

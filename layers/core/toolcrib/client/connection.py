@@ -3,7 +3,7 @@
 import inspect
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Generator
+from collections.abc import Generator, Iterator
 from functools import cache
 from pathlib import Path
 from typing import Any, cast, get_type_hints
@@ -43,11 +43,16 @@ class Connection(ABC):
     @abstractmethod
     def close(self) -> None: ...
 
+    def pages(self, operation: Operation[..., R], /, **arguments: Any) -> Iterator[R]:
+        """Yield the pages of a listing, and read each only when it is needed."""
+        yield (page := self.send(operation, **arguments))
+        while cursor := dict(page)["next_cursor"]:
+            yield (page := self.send(operation, cursor=cursor, **arguments))
+
     def read_all(self, operation: Operation[..., R], /, **arguments: Any) -> R:
         """Read every page of a listing, and return them joined into one reply."""
-        whole = page = self.send(operation, **arguments)
-        while cursor := dict(page)["next_cursor"]:
-            page = self.send(operation, cursor=cursor, **arguments)
+        whole, *later = self.pages(operation, **arguments)
+        for page in later:
             for field, items in page:
                 if isinstance(items, list):
                     getattr(whole, field).extend(items)

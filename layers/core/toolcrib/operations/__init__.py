@@ -3,6 +3,8 @@
 An operation is a function of the app, the caller and its own arguments. Its decorator gives the
 route and the least role. The HTTP API serves it, and a client runs it in process or over HTTP.
 
+Whatever an admin changes, and whatever anyone replaces or deletes, goes into the audit trail.
+
 Over HTTP, `body` is the JSON body, an argument named in the path goes there, `idempotency_key` is
 the header `Idempotency-Key`, and any other argument goes in the query. The result is a model.
 """
@@ -19,6 +21,7 @@ from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
 from pydantic import BaseModel
 
 from toolcrib.access.caller import Caller, Role
+from toolcrib.audit.changes import recorded
 from toolcrib.bootstrap import App
 from toolcrib.errors import Invalid
 
@@ -42,16 +45,26 @@ class Operation(Generic[P, R]):
         """The operation's own parameters, which follow `app` and `caller`."""
         return dict(list(inspect.signature(self.function).parameters.items())[2:])
 
+    @property
+    def is_change(self) -> bool:
+        """Other roles' POSTs search or call tools, and the calls have records of their own."""
+        return self.role == "admin" if self.method == "POST" else self.method != "GET"
+
     def __call__(self, app: App, caller: Caller, /, *args: P.args, **kwargs: P.kwargs) -> R:
         caller.require(self.role)
         # In an admin's operations, `user` is someone else: a filter, or whom a key is for.
         if caller.user and self.role != "admin":
             args, kwargs = (), self._for_own_user(caller, args, kwargs)  # type: ignore[assignment]
+        given: dict[str, Any] = dict(zip(self.parameters, args, strict=False)) | kwargs
         # An empty filter or key is most often a variable that was not set. It must not mean "all".
-        for name, value in [*zip(self.parameters, args, strict=False), *kwargs.items()]:
+        for name, value in given.items():
             if value == "" and name != "cursor" and self.parameters[name].default is None:
                 raise Invalid(f"`{name}` is empty. Give it a value, or leave it out.")
-        return self.function(app, caller, *args, **kwargs)
+        if not self.is_change or getattr(given.get("body"), "dry_run", False):
+            return self.function(app, caller, *args, **kwargs)
+        tool = given.get("name") if self.path.startswith("/v1/tools/") else None
+        with recorded(app.audit, caller, self.function.__name__, tool, given):
+            return self.function(app, caller, *args, **kwargs)
 
     def _for_own_user(
         self, caller: Caller, args: tuple[Any, ...], kwargs: dict[str, Any]

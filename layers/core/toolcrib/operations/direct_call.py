@@ -2,13 +2,16 @@
 
 import secrets
 import time
+from functools import partial
 
 from pydantic import BaseModel, ConfigDict, Field
 
 from toolcrib.access.caller import Caller
+from toolcrib.audit.trail import MAX_TOOL_CHARS
 from toolcrib.bootstrap import App
 from toolcrib.catalog.tool import Json, Tool
 from toolcrib.catalog.values import check_value
+from toolcrib.errors import NotFound
 from toolcrib.operations import MAX_BODY_BYTES, operation
 from toolcrib.operations.arrival import left_of
 from toolcrib.operations.runs import settle
@@ -48,21 +51,36 @@ def call_tool(
     """Call a tool. One that must wait for approval gives an error result that names its run."""
     from toolcrib.targets import gate
 
-    tool = gate.find(app.catalog, name, caller)
+    record = partial(app.audit.add, caller, user=body.user, tool=name[:MAX_TOOL_CHARS])
+
+    def record_refusal() -> None:
+        app.budgets.count_start(caller)  # Or refused calls could fill the audit trail.
+        record(outcome="refused")
+
+    try:
+        tool = gate.find(app.catalog, name, caller)
+    except NotFound:
+        record_refusal()
+        raise
     if tool.target is None:
+        record_refusal()
         return CallReply(content=f"{name} has no target: its caller runs it.", is_error=True)
     wait_s = MAX_WAIT_S
     if tool.read_only and tool.timeout_seconds <= _QUICK_S:
         # A quick read that needs nobody's approval is safe to repeat, so it needs no journal.
         match gate.decide(tool, body.input, user=body.user):
-            case gate.Allow(arguments=arguments):
+            case gate.Allow(arguments=arguments, rule=rule):
                 app.budgets.count_start(caller)
                 context = CallContext(secrets.token_hex(16), body.user, caller.id)
-                if reply := _read(app, tool, arguments, context):
+                reply = _read(app, tool, arguments, context)
+                # If this fails the caller gets no result, so nothing is read without a record.
+                outcome = "succeeded" if reply and not reply.is_error else "failed"
+                record(write=False, rule=rule, outcome=outcome)
+                if reply:
                     return reply
                 wait_s = 0  # The request's time is used up, so a worker makes the call again.
             case gate.Refuse(reason):
-                app.budgets.count_start(caller)
+                record_refusal()
                 return CallReply(content=reason, is_error=True)
     check_value(body.input, "The input", MAX_BODY_BYTES)  # It is journaled before it is judged.
     request = RunRequest(message=name, user=body.user, idempotency_key=idempotency_key or None)

@@ -200,6 +200,8 @@ class Held(_Entry):
     expires_at: float
     # A digest of where the call would go, so that an approval covers nothing else.
     route: str
+    # If the caller is to run it: what let the call go ahead.
+    rule: str | None = None
 
 
 class Decided(_Entry):
@@ -228,6 +230,8 @@ class Started(_Entry):
     call_id: str
     repeatable: bool
     read_only: bool = False
+    # What let the call go ahead.
+    rule: str | None = None
     # The user whose personal credential the call carries.
     as_user: str | None = None
 

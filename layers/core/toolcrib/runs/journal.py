@@ -10,9 +10,11 @@ from dataclasses import replace
 from typing import Protocol
 
 from toolcrib.alarms import clear_alarm, set_alarm
+from toolcrib.audit.trail import Trail
 from toolcrib.errors import Conflict, Unavailable
 from toolcrib.ports import ABSENT, Backend, Task, Write
 from toolcrib.runs import entries as e
+from toolcrib.runs.auditing import audit_writes
 from toolcrib.runs.feed import Feed
 from toolcrib.runs.models import Run
 from toolcrib.runs.owners import Owners
@@ -46,6 +48,7 @@ class Journal:
         backend: Backend,
         owners: Owners,
         outbox: Outbox,
+        trail: Trail,
         feed: Feed,
         settings: RunSettings,
         clock: Callable[[], float],
@@ -56,6 +59,7 @@ class Journal:
         self._backend = backend
         self._store = backend.store
         self._outbox = outbox
+        self._trail = trail
         self._settings = settings
         self._clock = clock
         self._kept: dict[str, Thread] = {}
@@ -142,6 +146,7 @@ class Journal:
             if run := thread.runs.get(run_id):
                 views.append(view := thread.view(run))
                 writes += self.summaries.writes(thread, run, view)
+                writes += audit_writes(self._trail, thread, run)
                 # A wait may be over before it is saved, and is then no news.
                 if run_id in settling and (view.ended or view.pending):
                     reply_to, event_id = run.request.reply_to, f"{run_id}-{head.length}"

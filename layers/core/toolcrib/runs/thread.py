@@ -11,6 +11,7 @@ from toolcrib.claude.usage import Usage
 from toolcrib.ports import ABSENT, Task
 from toolcrib.runs import entries as e
 from toolcrib.runs.agents import SavedAgent, narrowed
+from toolcrib.runs.call_log import CallLog
 from toolcrib.runs.conversation import PREFETCH_ID, Call, Conversation, text_of
 from toolcrib.runs.models import Pending, Run, RunStatus
 from toolcrib.runs.run_settings import RunSettings
@@ -92,6 +93,8 @@ class Progress:
         self.caller = narrowed(caller, self.agent)
         if self.request.without_tools:
             self.caller = caller.model_copy(update={"within": ("!*",)})
+
+    call_log: CallLog = field(default_factory=CallLog)
 
     @property
     def id(self) -> str:
@@ -226,6 +229,7 @@ class Thread:
         if run := self.runs.get(entry.run):
             call = self.conversation.calls.get(getattr(entry, "call_id", ""))
             run.apply(entry, call, self.status(run) == "waiting")
+            run.call_log.apply(entry, call, run.calls.values(), page)
         if isinstance(entry, e.Ended):
             self.queue = [run for run in self.queue if run.id != entry.run]
         if isinstance(entry, e.Segment):

@@ -123,7 +123,9 @@ class ToolStep:
         for call, allow in batch:
             flags = {"repeatable": _repeatable(allow.tool), "read_only": allow.tool.read_only}
             as_user = run.request.user if is_personal(allow.tool.auth) else None
-            lease.add(e.Started(run=run.id, call_id=call.id, as_user=as_user, **flags))
+            lease.add(
+                e.Started(run=run.id, call_id=call.id, as_user=as_user, rule=allow.rule, **flags)
+            )
         lease.save()
         if lease.is_over(run.id):
             return Next.CONTINUE
@@ -160,6 +162,7 @@ def _held(run: Progress, call: Call, hold: gate.Hold, now: float) -> e.Held:
         read_only=hold.tool.read_only,
         expires_at=now + run.settings.approval_seconds,
         route=gate.route_of(hold.tool),
+        rule=hold.rule,
     )
 
 

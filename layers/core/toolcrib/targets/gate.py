@@ -21,6 +21,12 @@ NO_USER = (
     "The tool acts as the person who asks, and this request names no `user`. It was not called."
 )
 
+# What can let a call go ahead, in the audit trail's words.
+NEEDS_NO_APPROVAL = "needs no approval"
+APPROVED = "approved"
+ALLOWED_FOR_RUN = "allowed for the run"
+AGENTS_RULE = "agent's rule"
+
 
 @dataclass(frozen=True)
 class Allow:
@@ -28,6 +34,7 @@ class Allow:
 
     tool: Tool
     arguments: Json
+    rule: str
 
 
 @dataclass(frozen=True)
@@ -36,6 +43,7 @@ class Hold:
 
     tool: Tool
     kind: Literal["approval", "tool_result"]
+    rule: str | None = None
 
 
 @dataclass(frozen=True)
@@ -76,16 +84,22 @@ def decide(
         return Refuse(str(exc))
     if is_personal(tool.auth) and not user:
         return Refuse(NO_USER)
-    is_allowed = allowed_route is not None and allowed_route == route_of(tool)
     has_moved = rules_route is not None and rules_route != route_of(tool)
-    if rules_route is not None and not has_moved:
-        is_allowed = is_allowed or any(rule.matches(tool, arguments) for rule in rules)
-    if tool.requires_approval and not (approved_route or is_allowed):
-        if attended:
-            return Hold(tool, "approval")
+    in_force = () if rules_route is None or has_moved else rules
+    if approved_route:
+        rule = APPROVED
+    elif not tool.requires_approval:
+        rule = NEEDS_NO_APPROVAL
+    elif any(each.matches(tool, arguments) for each in in_force):
+        rule = AGENTS_RULE
+    elif allowed_route is not None and allowed_route == route_of(tool):
+        rule = ALLOWED_FOR_RUN
+    elif attended:
+        return Hold(tool, "approval")
+    else:
         why = " The tool has changed since the agent's rule for it was saved." if has_moved else ""
         return Refuse(f"The call was declined: it needs approval, and nobody attends.{why}")
-    return Allow(tool, arguments) if tool.target else Hold(tool, "tool_result")
+    return Allow(tool, arguments, rule) if tool.target else Hold(tool, "tool_result", rule)
 
 
 def _covers(approved_route: str, tool: Tool) -> bool:

@@ -2,6 +2,7 @@
 
 import { get, key } from "./api.js";
 // Pages load with the console. A browser never retries a module that once failed to load.
+import audit from "./pages/audit.js";
 import chat from "./pages/chat.js";
 import fix from "./pages/fix.js";
 import run from "./pages/run.js";
@@ -21,9 +22,10 @@ const PAGES = {
   chat: ["Chat", "agent"],
   runs: ["Runs", "admin"],
   fix: ["What to fix", "admin"],
+  audit: ["Audit", "admin"],
 };
 const DETAILS = { tools: ["tool", "search"], runs: ["run", "agent"] };
-const MODULES = { chat, fix, run, runs, search, sources, tool, tools };
+const MODULES = { audit, chat, fix, run, runs, search, sources, tool, tools };
 
 const brand = () => h("span.brand", "toolcrib");
 let me, visit;

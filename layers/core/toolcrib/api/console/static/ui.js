@@ -114,6 +114,26 @@ export function pager(element, name, read) {
   });
 }
 
+// A form whose values are kept in the address. `fields` maps a name to its label and either an
+// input's type or a list's choices. `show(values)` is called now, and whenever the form is sent.
+export async function filters(fields, query, show) {
+  const control = (name, kind) => typeof kind === "string"
+    ? h("input", { name, type: kind, value: query[name] ?? "" })
+    : h("select", { name }, Object.entries(kind).map(([value, text]) =>
+      h("option", { value, selected: value === query[name] }, text)));
+  const labels = Object.entries(fields).map(([name, [label, kind]]) =>
+    h("label", h("span.muted", label), control(name, kind)));
+  const form = h("form.filters", { onsubmit }, labels, h("button", "Show"));
+  const values = () => Object.fromEntries(new FormData(form));
+  function onsubmit(event) {
+    event.preventDefault();
+    remember({ ...values(), page: null });
+    show(values());
+  }
+  await show(values());
+  return form;
+}
+
 const addressQuery = () => new URLSearchParams(location.hash.replace(/^[^?]*/, ""));
 
 // Keep a page's state in the address, for links and for the Back button. Empty values leave it.

@@ -1,0 +1,1 @@
+"""The audit trail: who called which tool, and who changed what."""

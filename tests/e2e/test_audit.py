@@ -1,0 +1,39 @@
+"""The audit trail over HTTP, in `Client` and in the CLI."""
+
+import json
+from datetime import UTC, datetime, timedelta
+
+import pytest
+from typer.testing import CliRunner
+
+from toolcrib import Client
+from toolcrib.cli import app as cli
+
+
+@pytest.fixture
+def client(words_only, server, echo, monkeypatch):
+    monkeypatch.setenv("TOOLCRIB_URL", server.url)
+    monkeypatch.setenv("TOOLCRIB_API_KEY", server.admin_key)
+    with Client() as client:
+        client.add(echo.tool("look", read_only=True), echo.tool("pay", "", {"n": {}}))
+        yield client
+
+
+def test_every_way_of_reading_shows_the_calls_of_every_way_in(client, server):
+    client.call("pay", {"n": 1}, user="ada", approve=lambda pending: True)
+    params = {"name": "call_tool", "arguments": {"name": "look"}}
+    request = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params}
+    accept = {"Accept": "application/json, text/event-stream"}
+    server.admin.post("/mcp", json=request, headers=accept).raise_for_status()
+
+    look, pay, added = client.audit(since=datetime.now(UTC) - timedelta(hours=1))
+
+    assert (look.tool, pay.rule, added.action) == ("look", "approved", "put_tools")
+    assert client.audit(caller=pay.caller, kind="call", writes=True) == [pay]
+    assert client.audit(limit=1) == [look]
+    reply = server.admin.get("/v1/audit", params={"user": "ada"}).json()
+    assert reply == {"records": [pay.model_dump()], "next_cursor": None}
+    assert server.admin.get("/v1/audit", params={"since": "soon"}).status_code == 422
+    printed = CliRunner().invoke(cli, ["audit", "--user", "ada", "--json"]).stdout
+    assert json.loads(printed) == reply
+    assert '{"n":1}' in CliRunner().invoke(cli, ["audit", "--tool", "pay"]).stdout
