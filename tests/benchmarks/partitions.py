@@ -37,6 +37,7 @@ class Stack:
     def __init__(self, home, url):
         self.now, self.tasks, self.delivered = int(time.time()), [], 0
         limits = {"caller_starts_per_minute": 10**6, "caller_tokens_per_day": 10**13}
+        limits["user_tokens_per_day"] = 10**13
         local = LocalApp(Settings(home=home, **limits))
         self.store = CountingStore(local.backend.store)
         backend = replace(local.backend, store=self.store, queue=self, cloud=self)
@@ -62,6 +63,7 @@ class Stack:
         request = RunRequest(
             message=MESSAGE,
             thread_id=name,
+            user="one user",
             idempotency_key=name,
             reply_to="replies",
             wait_seconds=0,

@@ -1,4 +1,4 @@
-"""The audit trail over HTTP, in `Client` and in the CLI."""
+"""The audit trail and usage over HTTP, in `Client` and in the CLI."""
 
 import json
 from datetime import UTC, datetime, timedelta
@@ -6,12 +6,13 @@ from datetime import UTC, datetime, timedelta
 import pytest
 from typer.testing import CliRunner
 
+from tests.standin import say
 from toolcrib import Client
 from toolcrib.cli import app as cli
 
 
 @pytest.fixture
-def client(words_only, server, echo, monkeypatch):
+def client(words_only, claude, server, echo, monkeypatch):
     monkeypatch.setenv("TOOLCRIB_URL", server.url)
     monkeypatch.setenv("TOOLCRIB_API_KEY", server.admin_key)
     with Client() as client:
@@ -37,3 +38,14 @@ def test_every_way_of_reading_shows_the_calls_of_every_way_in(client, server):
     printed = CliRunner().invoke(cli, ["audit", "--user", "ada", "--json"]).stdout
     assert json.loads(printed) == reply
     assert '{"n":1}' in CliRunner().invoke(cli, ["audit", "--tool", "pay"]).stdout
+
+
+def test_usage_is_the_same_in_the_client_and_the_cli(client, claude):
+    claude.script(say("Hello."))
+    run = client.ask("Hello.", user="ada")
+
+    [total] = client.usage("user", "model")
+
+    assert (total.user, total.runs, total.usage) == ("ada", 1, run.usage)
+    printed = CliRunner().invoke(cli, ["usage", "--by", "user,model"]).stdout
+    assert printed.splitlines()[1].split()[:4] == ["ada", total.model, "1", "1"]

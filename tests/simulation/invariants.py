@@ -7,7 +7,7 @@ from tests.simulation.cast import NEED_APPROVAL, REPEATABLE
 from toolcrib.tables import shards
 
 # What outlives a thread.
-_LASTING = ("catalog/", "keys", "destinations", "budgets/", "format", "audit")
+_LASTING = ("catalog/", "keys", "destinations", "budgets/", "format", "audit", "usage")
 
 
 def violations(world):
@@ -17,6 +17,7 @@ def violations(world):
         _claude_is_told,
         _delivered,
         _audited,
+        _counted,
         _nothing_is_left,
     )
     rejected = [f"the stand-in rejected a request: {why}" for why in world.claude.rejected]
@@ -117,6 +118,15 @@ def _audited(world):
         is_right = len(outcomes[n]) == 1 and outcomes[n][0] in possible
         if not is_right and not _was_forgotten(world, n):
             yield f"write {n} has the records {outcomes[n]}"
+
+
+def _counted(world):
+    """Usage has each model call exactly once, whatever was lost or repeated."""
+    items = [item for name in shards("usage") for item in world.store.partitions[name].values()]
+    counted = sum(json.loads(item.value)["total"]["usage"]["output_tokens"] for item in items)
+    spent = sum(e["usage"]["output_tokens"] for e in world.store.entries if e["type"] == "spent")
+    if counted != spent:
+        yield f"{spent} tokens were spent, and {counted} counted"
 
 
 def _nothing_is_left(world):

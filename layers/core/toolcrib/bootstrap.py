@@ -42,6 +42,7 @@ if TYPE_CHECKING:
     from toolcrib.runs.driver import Driver
     from toolcrib.runs.follower import Follower
     from toolcrib.runs.journal import Journal
+    from toolcrib.runs.ledger import Ledger
     from toolcrib.runs.models import Run, RunRequest
     from toolcrib.runs.runs import Runs
     from toolcrib.scripts.script import Sandbox
@@ -204,6 +205,12 @@ class App:
         return Budgets(self.backend.store, self.settings, self.clock)
 
     @_part
+    def ledger(self) -> Ledger:
+        from toolcrib.runs.ledger import Ledger
+
+        return Ledger(self.backend.store, self.settings.audit_days)
+
+    @_part
     def journal(self) -> Journal:
         from toolcrib.runs.feed import Feed
         from toolcrib.runs.journal import Journal
@@ -214,6 +221,7 @@ class App:
             self.owners,
             self.deliveries,
             self.audit,
+            self.ledger,
             feed,
             self._run_settings,
             self.clock,

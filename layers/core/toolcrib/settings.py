@@ -106,6 +106,8 @@ class Settings(BaseSettings):
     """Runs and direct calls that one caller may start in a minute."""
     caller_tokens_per_day: int = Field(50_000_000, ge=1)
     """Tokens for one caller in a UTC day, counted as for a run."""
+    user_tokens_per_day: int = Field(10_000_000, ge=1)
+    """The part of those that one `user` of a caller may have."""
     segment_tokens: int = Field(150_000, ge=2000)
     """The size at which a thread is summarised. Keep it well under the model's context window."""
     approval_seconds: int = Field(86_400, ge=1)
@@ -113,7 +115,7 @@ class Settings(BaseSettings):
     thread_days: float = Field(30, gt=0, le=36_500)
     """How long a thread is kept after its last run."""
     audit_days: float = Field(400, gt=0, le=36_500)
-    """How long an audit record is kept."""
+    """How long audit records and usage are kept."""
 
     oidc_issuer: str = Field(
         "", pattern=r"^$|^https://|^http://(localhost|127\.0\.0\.1)(:\d+)?(/|$)"

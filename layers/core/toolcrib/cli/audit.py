@@ -1,4 +1,4 @@
-"""`toolcrib audit`."""
+"""`toolcrib audit` and `toolcrib usage`."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from toolcrib.cli.common import AsJson, connection, note, print_listing
+from toolcrib.cli.common import AsJson, connection, note, print_listing, read_all
 
 if TYPE_CHECKING:
     from toolcrib.audit.trail import Record
@@ -15,6 +15,13 @@ if TYPE_CHECKING:
 commands = typer.Typer()
 
 _TIME = "A date, an ISO 8601 time or Unix seconds. UTC unless it says otherwise."
+_USAGE = {
+    "MODEL CALLS": "model_calls",
+    "INPUT": "input_tokens",
+    "CACHE WRITES": "cache_creation_input_tokens",
+    "CACHE READS": "cache_read_input_tokens",
+    "OUTPUT": "output_tokens",
+}
 
 
 @commands.command()
@@ -44,6 +51,26 @@ def audit(
     print_listing(reply, headers, map(_row, records), as_json)
     if has_more:
         note(f"These are the latest {limit:,}. For more, raise --limit.")
+
+
+@commands.command()
+def usage(
+    by: Annotated[str, typer.Option(help="Any of day,agent,caller,user,model.")] = "day",
+    since: Annotated[str | None, typer.Option(help="The first day. 30 days back if none.")] = None,
+    until: Annotated[str | None, typer.Option(help="The day after the last.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Add up runs and tokens by day, agent, caller, user or model."""
+    from toolcrib.operations.usage import get_usage
+    from toolcrib.runs.ledger import grouped
+
+    labels, reply = by.split(","), read_all(get_usage, by=by, since=since, until=until)
+    reply.totals = grouped(reply.totals, labels)
+    rows = []
+    for total in reply.totals:
+        counts = [total.runs, *(getattr(total.usage, field) for field in _USAGE.values())]
+        rows.append([getattr(total, label) or "-" for label in labels] + [f"{n:,}" for n in counts])
+    print_listing(reply, [*map(str.upper, labels), "RUNS", *_USAGE], rows, as_json)
 
 
 def _row(record: Record) -> list[str]:

@@ -80,6 +80,7 @@ class AsyncClient:
     get = _twin(Client.get)
     delete = _twin(Client.delete)
     audit = _twin(Client.audit)
+    usage = _twin(Client.usage)
     close = _twin(Client.close)
 
     @overload

@@ -25,8 +25,10 @@ from toolcrib.errors import Invalid, NotFound, RateLimited, TooLarge, Unavailabl
 from toolcrib.operations import MAX_BODY_BYTES, R, direct_call, files, runs, search
 from toolcrib.operations import tools as catalog
 from toolcrib.operations.audit import list_audit
+from toolcrib.operations.usage import get_usage
 from toolcrib.runs.events import Event
 from toolcrib.runs.files import File
+from toolcrib.runs.ledger import Label, Total, grouped
 from toolcrib.runs.models import Run, RunRequest
 from toolcrib.search.limits import Mode
 from toolcrib.sources.report import Report
@@ -304,6 +306,14 @@ class Client:
         filters = {"user": user, "caller": caller, "tool": tool, "kind": kind, "writes": writes}
         pages = self.connection.pages(list_audit, **filters, **_period(since, until))
         return list(islice((record for page in pages for record in page.records), limit))
+
+    def usage(
+        self, *by: Label, since: date | str | None = None, until: date | str | None = None
+    ) -> list[Total]:
+        """Add up runs and tokens by these labels or by day, and by default for 30 days."""
+        labels = by or ("day",)
+        reply = self.connection.read_all(get_usage, by=",".join(labels), **_period(since, until))
+        return grouped(reply.totals, labels)
 
     def close(self) -> None:
         self.connection.close()

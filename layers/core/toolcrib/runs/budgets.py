@@ -1,9 +1,10 @@
-"""Limits on what one caller, or one agent, may use.
+"""Limits on what one caller, agent or user may use.
 
 One caller may make all of a stack's runs, so its counters are spread over shards, and each shard
 has an equal share of the limit. While every shard is within its share, so is their sum.
 """
 
+import hashlib
 import math
 import random
 from collections.abc import Callable, Iterator
@@ -20,6 +21,8 @@ from toolcrib.tables import CopiedTable, shards
 
 _MINUTE_S = 60
 _DAY_S = 86_400
+# How many accounts a process remembers, since there may be any number of users.
+_MAX_CHECKED = 10_000
 
 
 class _Account(NamedTuple):
@@ -56,25 +59,36 @@ class Budgets:
             self._left_s(_MINUTE_S),
         )
 
-    def check_tokens(self, caller: Caller, agent: Agent | None = None) -> None:
+    def check_tokens(
+        self, caller: Caller, agent: Agent | None = None, user: str | None = None
+    ) -> None:
         """Raise RateLimited if today's tokens are used up. Far from a limit, it costs one read."""
-        for account in self._accounts(caller, agent):
+        for account in self._accounts(caller, agent, user):
             if account.limit < math.inf:
                 self._check(account)
 
-    def spend(self, caller: Caller, usage: Usage, agent: Agent | None = None) -> None:
-        for account in self._accounts(caller, agent):
+    def spend(
+        self, caller: Caller, usage: Usage, agent: Agent | None = None, user: str | None = None
+    ) -> None:
+        for account in self._accounts(caller, agent, user):
             with suppress(Unavailable):  # Or a reply that is paid for would be asked for again.
                 partition = random.choice(_token_shards(account))
                 self._note_count(account, self._add(partition, _DAY_S, usage.budget_tokens))
 
-    def _accounts(self, caller: Caller, agent: Agent | None) -> Iterator[_Account]:
+    def _accounts(
+        self, caller: Caller, agent: Agent | None, user: str | None
+    ) -> Iterator[_Account]:
         limit = self._settings.caller_tokens_per_day
         yield _Account(caller.id, caller.name, limit, "TOOLCRIB_CALLER_TOKENS_PER_DAY")
         if agent:
             # With no limit it is counted all the same, in case it gets one later in the day.
             name, own_limit = f"The agent {agent.name}", agent.tokens_per_day or math.inf
             yield _Account(f"agent:{agent.name}", name, own_limit, "tokens_per_day")
+        if user:
+            # Each caller names its own users, so none can spend the budget of another's.
+            id = f"user:{caller.id}:{hashlib.sha256(user.encode()).hexdigest()[:32]}"
+            limit = self._settings.user_tokens_per_day
+            yield _Account(id, "This user", limit, "TOOLCRIB_USER_TOKENS_PER_DAY")
 
     def _check(self, account: _Account) -> None:
         today = self._window(_DAY_S)
@@ -83,6 +97,8 @@ class Budgets:
             return
         counts = [self._add(partition, _DAY_S, 0) for partition in _token_shards(account)]
         self._note_count(account, max(counts))
+        if len(self._checked) >= _MAX_CHECKED:
+            self._checked.clear()
         self._checked[account] = today
         if sum(counts) >= account.limit:
             raise RateLimited(

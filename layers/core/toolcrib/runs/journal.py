@@ -16,6 +16,7 @@ from toolcrib.ports import ABSENT, Backend, Task, Write
 from toolcrib.runs import entries as e
 from toolcrib.runs.auditing import audit_writes
 from toolcrib.runs.feed import Feed
+from toolcrib.runs.ledger import Ledger
 from toolcrib.runs.models import Run
 from toolcrib.runs.owners import Owners
 from toolcrib.runs.run_settings import RunSettings
@@ -49,6 +50,7 @@ class Journal:
         owners: Owners,
         outbox: Outbox,
         trail: Trail,
+        ledger: Ledger,
         feed: Feed,
         settings: RunSettings,
         clock: Callable[[], float],
@@ -60,6 +62,7 @@ class Journal:
         self._store = backend.store
         self._outbox = outbox
         self._trail = trail
+        self._ledger = ledger
         self._settings = settings
         self._clock = clock
         self._kept: dict[str, Thread] = {}
@@ -133,7 +136,7 @@ class Journal:
     def save(self, thread: Thread) -> None:
         """Write the head and the unsaved entries at once, or raise Conflict and write nothing."""
         head = thread.head
-        writes = self._move_alarm(thread)
+        writes = self._move_alarm(thread) + self._ledger.writes(thread)
         if thread.version == ABSENT:
             name = ThreadName.of(thread)
             writes += self.names(head.owner).additions(name)

@@ -204,7 +204,8 @@ class ModelStep:
             draft.close()
             reply.hang_up()
             usage = reply.usage
-            self._budgets.spend(run.caller, usage, run.agent)  # A call given up is billed too.
+            # A call that is given up is billed too.
+            self._budgets.spend(run.caller, usage, run.agent, run.request.user)
         outcome: stream.Answer | stream.Failure | None = call.result() if done else None
         answered = isinstance(outcome, stream.Answer)
         if answered or usage.tokens:
@@ -227,7 +228,7 @@ class ModelStep:
             lease.add(ran_out(run, error))
             return False
         try:
-            self._budgets.check_tokens(run.caller, run.agent)
+            self._budgets.check_tokens(run.caller, run.agent, run.request.user)
         except RateLimited as exc:
             if run.is_job:
                 _pause(lease, run, str(exc), exc.retry_after_s)

@@ -69,7 +69,7 @@ class Runs:
             for file in request.attachments:
                 file.check()
             self._check(narrowed(caller, settings.agent), request)
-            self._budgets.check_tokens(caller, settings.agent)
+            self._budgets.check_tokens(caller, settings.agent, request.user)
         self._budgets.count_start(caller)
 
         thread_id = request.thread_id or f"thread_{secrets.token_hex(12)}"

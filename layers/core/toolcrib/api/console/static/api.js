@@ -33,11 +33,11 @@ export function get(route, query = {}) {
   return send("GET", given.length ? `${route}?${new URLSearchParams(given)}` : route);
 }
 
-export async function getAll(route, field) {
+export async function getAll(route, field, query = {}) {
   const items = [];
   let cursor;
   do {
-    const page = await get(route, { cursor });
+    const page = await get(route, { ...query, cursor });
     items.push(...page[field]);
     cursor = page.next_cursor;
   } while (cursor);

@@ -11,6 +11,7 @@ import search from "./pages/search.js";
 import sources from "./pages/sources.js";
 import tool from "./pages/tool.js";
 import tools from "./pages/tools.js";
+import usage from "./pages/usage.js";
 import { badge, empty, fill, h, link, load, problem } from "./ui.js";
 
 const ROLES = ["search", "agent", "admin"];
@@ -23,9 +24,10 @@ const PAGES = {
   runs: ["Runs", "admin"],
   fix: ["What to fix", "admin"],
   audit: ["Audit", "admin"],
+  usage: ["Usage", "admin"],
 };
 const DETAILS = { tools: ["tool", "search"], runs: ["run", "agent"] };
-const MODULES = { audit, chat, fix, run, runs, search, sources, tool, tools };
+const MODULES = { audit, chat, fix, run, runs, search, sources, tool, tools, usage };
 
 const brand = () => h("span.brand", "toolcrib");
 let me, visit;
