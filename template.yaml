@@ -149,6 +149,10 @@ Parameters:
     Default: "true"
     AllowedValues: ["true", "false"]
     Description: Send traces to X-Ray.
+  OtlpEndpoint:
+    Type: String
+    Default: ""
+    Description: An OpenTelemetry collector's OTLP/HTTP address, for the spans of runs.
   Streaming:
     Type: String
     Default: "true"
@@ -274,6 +278,7 @@ Globals:
         ANTHROPIC_BASE_URL: !Ref ClaudeBaseUrl
         POWERTOOLS_SERVICE_NAME: !Ref AWS::StackName
         POWERTOOLS_TRACE_DISABLED: !If [Traced, "false", "true"]
+        OTEL_EXPORTER_OTLP_ENDPOINT: !Ref OtlpEndpoint
         ORT_DISABLE_TELEMETRY: "1"
 
 Resources:

@@ -28,7 +28,7 @@ UNUSED_PACKAGES = [
     "pydantic-monty",  # Scripts run in a function of their own.
     "huggingface-hub",  # The model's download.
     "opensearch-protobufs",  # OpenSearch over gRPC.
-    *("protobuf", "flatbuffers"),  # onnxruntime's tools for converting models.
+    "flatbuffers",  # onnxruntime's tools for converting models.
 ]
 UNUSED_FILES = [
     "bin",
@@ -54,7 +54,15 @@ UNUSED_FILES = [
     "**/__pycache__",
 ]
 # They have much source, which only a traceback would read.
-BYTECODE_ONLY = {"anthropic", "aws_lambda_powertools", "numpy", "opensearchpy", "slack_sdk"}
+BYTECODE_ONLY = {
+    "google",
+    "opentelemetry",
+    "anthropic",
+    "aws_lambda_powertools",
+    "numpy",
+    "opensearchpy",
+    "slack_sdk",
+}
 AWS_SERVICES = {"dynamodb", "events", "lambda", "s3", "secretsmanager", "sqs", "sts", "xray"}
 AWS_SERVICES |= {"bedrock-runtime"}  # Claude's SDK reads Bedrock's stream by this model.
 
@@ -65,6 +73,7 @@ for module in pkgutil.walk_packages(toolcrib.__path__, "toolcrib."):
     if not module.name.endswith("__main__"):
         importlib.import_module(module.name)
 import anthropic, opensearchpy.helpers, regex, jsonschema
+import opentelemetry.exporter.otlp.proto.http.trace_exporter
 import botocore.eventstream, botocore.session
 botocore.session.get_session().get_service_model("bedrock-runtime").shape_for("ResponseStream")
 from toolcrib.search.embedding import Embedder

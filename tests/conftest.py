@@ -18,7 +18,7 @@ settings.load_profile("seeded")
 
 # No test may reach a real account, whatever the machine has set.
 for variable in list(os.environ):
-    if variable.startswith(("ANTHROPIC_", "TOOLCRIB_", "AWS_")):
+    if variable.startswith(("ANTHROPIC_", "TOOLCRIB_", "AWS_", "OTEL_")):
         del os.environ[variable]
 os.environ.update(
     AWS_EC2_METADATA_DISABLED="true",

@@ -1,10 +1,16 @@
-"""The audit trail and usage on the deployed stack, under its functions' own roles."""
+"""The audit trail and usage under the functions' own roles, and spans from their layer."""
 
 import json
+import os
+import subprocess
+
+import pytest
 
 from tests.audit_load import week_of_writes
-from tests.aws.stack import reachable
+from tests.aws.stack import ROOT, reachable
+from tests.aws.test_handlers import SEARCH, sample
 from tests.standin import call, say
+from tests.unit.runs.test_tracing import Collector
 
 
 def test_a_write_a_change_and_their_cost_are_recorded(stack, claude, echo, deployed_app):
@@ -33,3 +39,24 @@ def test_a_write_a_change_and_their_cost_are_recorded(stack, claude, echo, deplo
     found, rows_read = week_of_writes(deployed_app, 100_000, records_a_row=50)
     print(f"Found {found} records by reading {rows_read} rows.")
     assert rows_read < 100
+
+
+@pytest.mark.on_ministack
+@pytest.mark.not_on_own
+def test_a_functions_spans_are_sent_before_its_handler_returns(stack):
+    collector = Collector()
+    layer = str(ROOT / ".aws-sam/build/CoreLayer/python")
+    traced = {"PYTHONPATH": layer, "OTEL_EXPORTER_OTLP_ENDPOINT": collector.url}
+    frozen = f"{SEARCH}\nimport os; os._exit(0)"  # Nothing runs at exit, as in Lambda.
+    try:
+        subprocess.run(
+            [os.environ["PYTHON"], "-S", "-B", "-c", frozen],
+            input=json.dumps(sample("api")).replace("KEY", stack.key).encode(),
+            cwd=ROOT / "functions/api",
+            env=os.environ | stack.environment | traced,
+            check=True,
+        )
+    finally:
+        collector.stop()
+
+    assert [span.name for span in collector.spans()] == ["retrieval catalog"]

@@ -244,5 +244,12 @@ def _warn_once(variable: str) -> None:
     log.warning("%s has no effect: it is not a setting here.", variable)
 
 
+def wants_traces() -> bool:
+    """Whether OpenTelemetry's own variables name a place to send spans to."""
+    endpoints = ("OTEL_EXPORTER_OTLP_ENDPOINT", "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT")
+    exporters = os.environ.get("OTEL_TRACES_EXPORTER", "")
+    return "otlp" in exporters if exporters else any(map(os.environ.get, endpoints))
+
+
 def read_secret(variable: str) -> str | None:
     return os.environ.get(variable)

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from aws_lambda_powertools import Logger, Metrics, Tracer
 
+from toolcrib import tracing
 from toolcrib.text import log_line
 
 if TYPE_CHECKING:
@@ -62,6 +63,7 @@ def observed(handler: Handler) -> Handler:
         try:
             return handler(event, context)
         finally:
+            tracing.flush()  # Lambda freezes the process as soon as the handler returns.
             _flush()
 
     traced = tracer.capture_lambda_handler(flushing, capture_response=False, capture_error=False)

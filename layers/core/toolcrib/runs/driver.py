@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable
 
+from toolcrib import tracing
 from toolcrib.access.keys import Keys
 from toolcrib.background import in_background
 from toolcrib.errors import ToolcribError
@@ -13,6 +14,7 @@ from toolcrib.runs.discovery import Discovery
 from toolcrib.runs.journal import Journal
 from toolcrib.runs.lease import Displaced, Lease, Next, Spawn
 from toolcrib.runs.model_step import MAX_ATTEMPTS, ModelStep, failed, ran_out, retry_later
+from toolcrib.runs.spans import parent_of
 from toolcrib.runs.thread import Progress, Thread
 from toolcrib.runs.tool_step import ToolStep
 
@@ -87,7 +89,8 @@ class Driver:
 
     def _try_step(self, lease: Lease, run: Progress) -> Next:
         try:
-            return self._step(lease, run)
+            with tracing.under(parent_of(lease.thread, run)):
+                return self._step(lease, run)
         except Displaced:
             raise
         except Exception as exc:

@@ -69,6 +69,8 @@ class Accepted(_Entry):
     call: Json | None = None
     # On a local home: the process that accepted it, and whose secrets it needs.
     process: str | None = None
+    # The run's span, if the process that accepted it sends traces.
+    traceparent: str | None = None
 
     def asks_the_same(self, other: "Accepted") -> bool:
         """Whether two requests with one idempotency key agree, as they must."""

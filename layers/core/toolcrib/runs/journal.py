@@ -20,6 +20,7 @@ from toolcrib.runs.ledger import Ledger
 from toolcrib.runs.models import Run
 from toolcrib.runs.owners import Owners
 from toolcrib.runs.run_settings import RunSettings
+from toolcrib.runs.spans import end_run_spans
 from toolcrib.runs.summaries import Summaries
 from toolcrib.runs.thread import Head, Thread
 from toolcrib.runs.thread_names import ThreadName, ThreadNames
@@ -170,6 +171,7 @@ class Journal:
         put_head = self._head(thread.id).put(_HEAD, head, thread.version)
         self._store.write([put_head, *writes])
         _log_endings(thread)
+        end_run_spans(thread)
         thread.version, thread.unsaved = put_head.version, []
         for view in views:
             self.summaries.announce(view)

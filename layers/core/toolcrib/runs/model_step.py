@@ -31,6 +31,7 @@ from toolcrib.runs.discovery import Discovery
 from toolcrib.runs.lease import Lease, Next
 from toolcrib.runs.outage import Outages, sound_alarm
 from toolcrib.runs.report import abandoned, calls_of, report
+from toolcrib.runs.spans import model_span, usage_attributes
 from toolcrib.runs.thread import Progress
 
 if TYPE_CHECKING:
@@ -196,17 +197,23 @@ class ModelStep:
         draft = lease.journal.feed.begin(run.id, lease.thread.head.length)
         given_up = threading.Event()
         reply = stream.Reply() if is_recap else LiveReply(draft.write)
-        call = lease.spawn(lambda: stream.ask(self._connect, request, given_up, reply))
-        try:
-            done = list(lease.completed([call], lambda: lease.is_over(run.id) or bool(overtime())))
-        finally:
-            given_up.set()
-            draft.close()
-            reply.hang_up()
-            usage = reply.usage
-            # A call that is given up is billed too.
-            self._budgets.spend(run.caller, usage, run.agent, run.request.user)
-        outcome: stream.Answer | stream.Failure | None = call.result() if done else None
+        with model_span(run) as span:
+            call = lease.spawn(lambda: stream.ask(self._connect, request, given_up, reply))
+            try:
+                done = list(
+                    lease.completed([call], lambda: lease.is_over(run.id) or bool(overtime()))
+                )
+            finally:
+                given_up.set()
+                draft.close()
+                reply.hang_up()
+                usage = reply.usage
+                # A call that is given up is billed too.
+                self._budgets.spend(run.caller, usage, run.agent, run.request.user)
+            outcome: stream.Answer | stream.Failure | None = call.result() if done else None
+            span.attributes |= usage_attributes(usage)
+            if not isinstance(outcome, stream.Answer):
+                span.error = outcome.kind if outcome else "given_up"
         answered = isinstance(outcome, stream.Answer)
         if answered or usage.tokens:
             lease.add(e.Spent(run=run.id, usage=usage + Usage(model_calls=answered)))

@@ -5,6 +5,7 @@ import secrets
 from collections.abc import Callable
 from contextlib import suppress
 
+from toolcrib import tracing
 from toolcrib.access.caller import QUEUE_CALLER, SLACK_CALLER, Caller
 from toolcrib.catalog.tool import Json
 from toolcrib.claude.stream import check_model
@@ -57,6 +58,7 @@ class Runs:
             settings=self._settings,
             call=call,
             process=self._journal.owners.own(),
+            traceparent=tracing.new_root(),
         )
         if key and (earlier := self._repeated(accepted)):
             return earlier

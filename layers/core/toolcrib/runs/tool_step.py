@@ -131,7 +131,7 @@ class ToolStep:
             return Next.CONTINUE
         under_way = {}
         for call, allow in batch:
-            context = CallContext(f"{run.id}-{call.id}", run.request.user, run.caller.id)
+            context = CallContext(f"{run.id}-{call.id}", run.request.user, run.caller.id, call.id)
             work = partial(self._targets.call, allow.tool, allow.arguments, context)
             under_way[lease.spawn(work)] = call
         # This goes on after a cancel, because the calls' outcomes belong in the journal.

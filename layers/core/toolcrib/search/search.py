@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 from pydantic_core import to_json
 
+from toolcrib import tracing
 from toolcrib.access.caller import Caller
 from toolcrib.catalog.catalog import Catalog
 from toolcrib.catalog.prose import DEPRECATED, title_of
@@ -85,6 +86,11 @@ class _Scored:
         return [(names[row], float(self.scores[row])) for row in rows]
 
 
+_traced = tracing.span(
+    "retrieval catalog", {"gen_ai.operation.name": "retrieval", "gen_ai.data_source.id": "catalog"}
+)
+
+
 class Search:
     def __init__(
         self,
@@ -130,6 +136,7 @@ class Search:
     def overview(self, caller: Caller) -> Overview:
         return self._index.current().scope(caller).overview
 
+    @_traced
     def prefetch(self, caller: Caller, message: str) -> list[Tool]:
         """Return the tools for a user's message if the match is confident, and otherwise none."""
         index = self._index.current()
@@ -163,6 +170,7 @@ class Search:
     def forget(self, caller_name: str | None) -> int:
         return self._learning.forget(caller_name)
 
+    @_traced
     def _rank(self, caller: Caller, query: str, mode: str, depth: int) -> _Ranking:
         index = self._index.current()
         scope = index.scope(caller)

@@ -1,11 +1,12 @@
 """What goes into a tool call and what comes out."""
 
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from urllib.parse import quote
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from toolcrib import tracing
 from toolcrib.catalog.tool import Json, Tool
 from toolcrib.errors import Unavailable
 
@@ -33,6 +34,14 @@ class CallContext:
     user: str | None = None
     # The caller's id. It keeps MCP sessions apart, and is not sent.
     caller: str = ""
+    call_id: str | None = None
+    # The span that the call is made under. `Targets` puts the call's own in its place.
+    trace: tracing.Parent | None = field(default_factory=tracing.current)
+
+    def trace_fields(self) -> dict[str, str]:
+        """Return W3C's trace context, which has one name in HTTP's headers and MCP's `_meta`."""
+        traceparent = self.trace.traceparent if self.trace else None
+        return {"traceparent": traceparent} if traceparent else {}
 
     def fields(self) -> dict[str, str]:
         values = {"idempotency_key": self.idempotency_key, "user": self.user}
@@ -40,7 +49,10 @@ class CallContext:
 
     def headers(self) -> dict[str, str]:
         """Return the context as HTTP headers. Percent-encoding keeps any text inside its header."""
-        values = {"Idempotency-Key": self.idempotency_key, USER_HEADER: self.user}
+        values = {
+            "Idempotency-Key": self.idempotency_key,
+            USER_HEADER: self.user,
+        } | self.trace_fields()
         return {
             name: quote(value, safe="@:/+=,|", errors="replace")
             for name, value in values.items()

@@ -6,6 +6,7 @@ import logging
 import threading
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, assert_never
 from weakref import WeakValueDictionary
@@ -13,6 +14,7 @@ from weakref import WeakValueDictionary
 import httpx2
 from pydantic import BaseModel
 
+from toolcrib import tracing
 from toolcrib.background import in_background
 from toolcrib.catalog.target import (
     Auth,
@@ -76,6 +78,19 @@ class Targets:
 
     def call(self, tool: Tool, arguments: Json, context: CallContext) -> ToolResult:
         """Run the tool once, with its original argument names. Any failure is an error result."""
+        attributes = {
+            "gen_ai.operation.name": "execute_tool",
+            "gen_ai.tool.name": tool.name,
+            "gen_ai.tool.call.id": context.call_id,
+        }
+        name = f"execute_tool {tool.name}"
+        with tracing.under(context.trace), tracing.span(name, attributes) as span:
+            traced = replace(context, trace=tracing.Parent(span.traceparent))
+            result = self._call(tool, arguments, traced)
+            span.error = "tool_error" if result.is_error else None
+        return result
+
+    def _call(self, tool: Tool, arguments: Json, context: CallContext) -> ToolResult:
         deadline = time.monotonic() + tool.timeout_seconds
         actor = self._actor(Holder(caller=context.caller, user=context.user), Service.of(tool))
         # A name lookup, or a wait for a secret or a token, has no timeout of its own. So the call

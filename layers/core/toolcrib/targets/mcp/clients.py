@@ -284,6 +284,7 @@ class McpClients:
         key += tool.source or ""  # A user may have connected another account to another source.
         server = with_secrets(server, self._secret)
         meta = {f"toolcrib/{name}": value for name, value in context.fields().items()}
+        meta |= context.trace_fields()
 
         async def attempt() -> Json:
             pool = self._pools.setdefault(key, _Pool(server))
