@@ -76,6 +76,10 @@ Parameters:
     AllowedPattern: "[^:]*"
     ConstraintDescription: must be the bus's name, not its ARN
     Description: An EventBridge bus, such as default, that hears of each run that ends or waits.
+  PublicUrl:
+    Type: String
+    Default: ""
+    Description: Where browsers reach the API, if a custom domain is in front of it.
   SubnetIds:
     Type: String
     Default: ""
@@ -259,6 +263,8 @@ Globals:
         TOOLCRIB_OIDC_SCOPES: !Ref OidcScopes
         TOOLCRIB_OIDC_GROUPS: !Ref OidcGroups
         TOOLCRIB_OIDC_GROUPS_CLAIM: !Ref OidcGroupsClaim
+        TOOLCRIB_PUBLIC_URL: !Ref PublicUrl
+        TOOLCRIB_CONNECTIONS_KEY: !GetAtt ConnectionsKey.Arn
         TOOLCRIB_EVENT_BUS: !Ref EventBusName
         TOOLCRIB_TABLE: !Ref Table
         TOOLCRIB_CATALOG_TABLE: !Ref CatalogTable
@@ -305,6 +311,14 @@ Resources:
       BinaryMediaTypes: ["*~1*"]
       MethodSettings:
         - {HttpMethod: "*", ResourcePath: /*, ThrottlingRateLimit: 200, ThrottlingBurstLimit: 400}
+
+  # The gateway refers to the api function, so that function's variables cannot refer back to it.
+  GatewayUrl:
+    Type: AWS::SecretsManager::Secret
+    Properties:
+      Name: !Sub ${AWS::StackName}/own/url
+      Description: The stack's own address, for sign-in links. It is no secret.
+      SecretString: !Sub https://${Gateway}.execute-api.${AWS::Region}.${AWS::URLSuffix}/api
 
   Api:
     Type: AWS::Serverless::Function
@@ -533,6 +547,14 @@ Resources:
             Prefix: index/
             NoncurrentVersionExpiration: {NoncurrentDays: 1}
 
+  ConnectionsKey:
+    Type: AWS::KMS::Key
+    DeletionPolicy: RetainExceptOnCreate
+    UpdateReplacePolicy: Retain
+    Properties:
+      Description: Encrypts the tokens of users' connections.
+      EnableKeyRotation: true
+
   # One node is enough: the catalog can rebuild it, and search works while it is down.
   Domain:
     Type: AWS::OpenSearchService::Domain
@@ -632,6 +654,9 @@ Resources:
           - Effect: Allow
             Action: sqs:SendMessage
             Resource: [!GetAtt StepsQueue.Arn, !GetAtt BatchQueue.Arn]
+          - Effect: Allow
+            Action: [kms:GenerateDataKey, kms:Decrypt]
+            Resource: !GetAtt ConnectionsKey.Arn
           - Effect: Allow
             Action: secretsmanager:GetSecretValue
             Resource:

@@ -63,7 +63,7 @@ BYTECODE_ONLY = {
     "opensearchpy",
     "slack_sdk",
 }
-AWS_SERVICES = {"dynamodb", "events", "lambda", "s3", "secretsmanager", "sqs", "sts", "xray"}
+AWS_SERVICES = {"dynamodb", "events", "kms", "lambda", "s3", "secretsmanager", "sqs", "sts", "xray"}
 AWS_SERVICES |= {"bedrock-runtime"}  # Claude's SDK reads Bedrock's stream by this model.
 
 # Finds what pruning broke, which a deployed function would show only on first use.

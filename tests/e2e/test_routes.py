@@ -13,6 +13,7 @@ pytestmark = pytest.mark.usefixtures("words_only")
 
 # A route that is not named here is for admins alone, so opening one takes a change to this file.
 PUBLIC = {"GET /health", "GET /openapi.json", "GET /", "GET /console/{name}"}
+PUBLIC |= {"GET /connect/{ticket}", "POST /connect/{ticket}", "GET /connect/back/{place}"}
 SEARCH = {
     "GET /v1/me",
     "GET /v1/tools",
@@ -26,6 +27,11 @@ SEARCH = {
 AGENT = SEARCH | {
     "POST /v1/tools/{name}/call",
     "POST /v1/scripts",
+    "GET /v1/connections",
+    "POST /v1/connections",
+    "PUT /v1/connections/{source}",
+    "DELETE /v1/connections/{source}",
+    "POST /v1/connections/{source}/link",
     "POST /v1/runs",
     "GET /v1/runs/{id}",
     "GET /v1/runs/{id}/events",

@@ -21,7 +21,7 @@ from toolcrib.catalog.catalog import Catalog
 from toolcrib.claude.client import new_client
 from toolcrib.errors import Invalid, NotFound
 from toolcrib.migration import MigratingStore
-from toolcrib.ports import Backend, Task
+from toolcrib.ports import Backend, Cipher, Task
 from toolcrib.runs.owners import Owners
 from toolcrib.runs.run_settings import RunSettings
 from toolcrib.settings import AwsSettings, Settings
@@ -45,6 +45,7 @@ if TYPE_CHECKING:
     from toolcrib.runs.ledger import Ledger
     from toolcrib.runs.models import Run, RunRequest
     from toolcrib.runs.runs import Runs
+    from toolcrib.runs.sign_in_waits import SignInWaits
     from toolcrib.scripts.script import Sandbox
     from toolcrib.search.embedding import Embedder
     from toolcrib.search.indexer import Indexer
@@ -52,6 +53,8 @@ if TYPE_CHECKING:
     from toolcrib.sources.store import Sources
     from toolcrib.sources.sync import Imports
     from toolcrib.sources.tasks import SourceTasks
+    from toolcrib.targets.connections.connections import Connections
+    from toolcrib.targets.connections.sign_ins import SignIns
     from toolcrib.targets.given import GivenValues
     from toolcrib.targets.targets import Targets
 
@@ -83,6 +86,8 @@ class App:
     # How long 0.1.0 may work beside this release: a stack's update, and a worker's 15 minutes.
     overlap_s = 3600
     owners = Owners()
+    # The port of `toolcrib serve`.
+    port = 8080
     # Whether a run's readers are in other processes than its worker.
     shares_drafts = False
     # Whether a reply reaches the caller only once it is whole, and how long it may take.
@@ -154,7 +159,36 @@ class App:
 
             return values_in(file)
 
-        return Targets(self.backend.secrets, self.backend.cloud, self.clock, read_values)
+        return Targets(
+            self.backend.secrets, self.backend.cloud, self.clock, read_values, self.connections
+        )
+
+    @_part
+    def cipher(self) -> Cipher:
+        from toolcrib.backends.local.cipher import FileCipher
+
+        return FileCipher(self.settings.home / "connections.key")
+
+    @_part
+    def connections(self) -> Connections:
+        from toolcrib.targets.connections.connections import Connections
+
+        return Connections(self.backend, self.cipher, self.clock)
+
+    @_part
+    def sign_ins(self) -> SignIns:
+        from toolcrib.targets.connections.sign_ins import SignIns
+
+        store = self.backend.store
+        return SignIns(store, self.connections, self.cipher, self.public_url, self.clock)
+
+    @_part
+    def sign_in_waits(self) -> SignInWaits:
+        from toolcrib.runs.sign_in_waits import SignInWaits
+
+        return SignInWaits(
+            self.backend.store, self.connections, self.sign_ins, self.runs, self.resume, self.clock
+        )
 
     @_part
     def sandbox(self) -> Sandbox:
@@ -269,12 +303,27 @@ class App:
                 Outages(self.backend.store, self.clock),
                 blobs,
             ),
-            ToolStep(self.catalog, self.discovery, self.targets, blobs, scripts, self.budgets),
+            ToolStep(
+                self.catalog,
+                self.discovery,
+                self.targets,
+                blobs,
+                scripts,
+                self.budgets,
+                self.sign_in_waits,
+            ),
             self.clock,
         )
 
     def claude_client(self) -> anthropic.Anthropic:
         return self._client_for(None)
+
+    def public_url(self) -> str:
+        """Return the address at which browsers reach the API, with no slash at its end."""
+        return self.settings.public_url.rstrip("/") or self._own_url()
+
+    def _own_url(self) -> str:
+        return f"http://127.0.0.1:{self.port}"
 
     def request_indexing(self) -> None:
         """Have changed tools embedded, if this app has an indexer at work."""
@@ -306,6 +355,8 @@ class App:
                 self.imports.sync_on_schedule(task.id)
             case "source":
                 self.source_tasks.work(task.id)
+            case "connection":
+                self.sign_in_waits.release(task.id)
             case "index":
                 if not self.indexer.catch_up(min(deadline, self.clock() + _INDEX_SLICE_S)):
                     self.backend.queue.send(task)
@@ -430,6 +481,15 @@ class AwsApp(App):
         from toolcrib.scripts.remote import RemoteSandbox
 
         return RemoteSandbox(SandboxFunction(self.settings.sandbox_function).invoke)
+
+    @_part
+    def cipher(self) -> Cipher:
+        from toolcrib.backends.aws.cipher import KmsCipher
+
+        return KmsCipher(self.settings.connections_key)
+
+    def _own_url(self) -> str:
+        return self.backend.own_secrets.get("url")
 
     def request_indexing(self) -> None:
         self.backend.queue.send(Task("index"))

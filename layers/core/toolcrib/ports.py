@@ -113,7 +113,7 @@ class Blobs(Protocol):
 class Task:
     """Work for the worker. It holds only an id, and doing it twice is harmless."""
 
-    kind: Literal["run", "thread", "delivery", "slack", "sync", "source", "index"]
+    kind: Literal["run", "thread", "delivery", "slack", "sync", "source", "index", "connection"]
     id: str = ""
 
 

@@ -74,6 +74,8 @@ class Settings(BaseSettings):
     """A server for the CLI and `Client` to use in place of local data."""
     api_key: SecretStr | None = None
     """The key to act with, on that server or on local data."""
+    public_url: str = Field("", pattern=r"^(https?://[^\s?#{}]+)?$")
+    """Where browsers reach toolcrib. By default it is the stack's address, or else loopback."""
 
     model: str = "claude-sonnet-5-6"
     """The Claude model for runs."""
@@ -199,6 +201,7 @@ class AwsSettings(Settings):
     jobs_dead_letter_url: str
     secrets_prefix: str
     own_secrets_prefix: str
+    connections_key: str = ""
     sandbox_function: str = ""
     # Where Lambda Web Adapter looks for the streaming function's server.
     stream_port: int = 8080

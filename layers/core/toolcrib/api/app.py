@@ -5,7 +5,7 @@ import asyncio
 from fastapi import FastAPI, Request, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from toolcrib.api import console, resource, routes, slack
+from toolcrib.api import connect, console, resource, routes, slack
 from toolcrib.api.chat import routes as chat
 from toolcrib.api.problems import answer_errors
 from toolcrib.bootstrap import App
@@ -43,6 +43,7 @@ def create_api(app: App) -> FastAPI:
         return Exchange(app, caller)
 
     api.include_router(resource.routes(app.settings))
+    api.include_router(connect.routes(app))
     api.include_router(slack.routes(app))
     api.include_router(console.routes(app))
     return api

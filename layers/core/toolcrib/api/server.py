@@ -65,6 +65,8 @@ class Server(uvicorn.Server):
 
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
         to_thread.current_default_thread_limiter().total_tokens = _REQUEST_THREADS
+        if sockets:
+            self._app.port = sockets[0].getsockname()[1]
         await super().startup(sockets)
         self._app.request_indexing()
         self._sweeper = asyncio.create_task(self._sweep())

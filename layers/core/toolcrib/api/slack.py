@@ -10,6 +10,7 @@ from fastapi import APIRouter, Depends, Request
 from toolcrib.bootstrap import App
 from toolcrib.catalog.tool import Json
 from toolcrib.delivery import slack_questions as asking
+from toolcrib.delivery import slack_sign_in as signing_in
 from toolcrib.delivery.slack_inbox import Message, Notice, Place, Update, slack_caller
 from toolcrib.delivery.slack_text import from_slack
 from toolcrib.errors import (
@@ -19,7 +20,7 @@ from toolcrib.errors import (
     NotFound,
     Unauthenticated,
 )
-from toolcrib.operations import runs
+from toolcrib.operations import connections, runs
 
 # The other subtypes are edits, deletions, joins and the like.
 _WRITTEN_BY_A_PERSON = (None, "file_share", "thread_broadcast")
@@ -62,9 +63,12 @@ def routes(app: App) -> APIRouter:
                 "channel": {"id": str(channel)},
                 "message": {"ts": str(ts)} as message,
                 "actions": [{"action_id": action, "value": str(value)}],
-            } as payload if action in asking.ACTIONS:
+            } as payload:
                 place = Place(channel=channel, thread_ts=message.get("thread_ts"), user=user)
-                _on_press(app, place, ts, action, value, _chosen(payload))
+                if action in asking.ACTIONS:
+                    _on_press(app, place, ts, action, value, _chosen(payload))
+                elif action in (signing_in.ENTER_CODE, signing_in.DISCONNECT):
+                    app.slack_inbox.add(place, _on_sign_in(app, place.user, ts, action, value))
         return {}
 
     return router
@@ -108,6 +112,19 @@ def _on_press(app: App, place: Place, ts: str, action: str, value: str, chosen: 
     else:
         message = asking.approval_outcome(question, calls, outcome)
     app.slack_inbox.add(place, Update(ts=ts, message=message))
+
+
+def _on_sign_in(app: App, user: str, ts: str, action: str, value: str) -> Notice | Update:
+    caller = slack_caller(app.settings)
+    try:
+        if action == signing_in.DISCONNECT:
+            connections.delete_connection(app, caller, value, user)
+            return Notice(text=f"I no longer have your account for {value}.")
+        code = connections.Confirmation(code=value[:100], user=user)
+        made = connections.confirm_connection(app, caller, code)
+    except (Invalid, NotFound) as exc:
+        return Notice(text=str(exc))
+    return Update(ts=ts, message=signing_in.sign_in_outcome(user, made.source))
 
 
 def _decision(

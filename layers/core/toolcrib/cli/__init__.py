@@ -12,6 +12,7 @@ from toolcrib.cli import (
     apply,
     audit,
     catalog,
+    connections,
     destinations,
     doctor,
     keys,
@@ -30,7 +31,19 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
-for module in (catalog, apply, search, runs, serve, keys, agents, destinations, audit, doctor):
+for module in (
+    catalog,
+    apply,
+    search,
+    runs,
+    serve,
+    keys,
+    agents,
+    connections,
+    destinations,
+    audit,
+    doctor,
+):
     app.add_typer(module.commands)
 
 

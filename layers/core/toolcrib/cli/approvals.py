@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import re
+import shlex
 from collections import Counter
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
@@ -25,11 +26,21 @@ def approvals_of(run: Run) -> list[Pending]:
     return [call for call in run.pending if call.kind == "approval"]
 
 
+def sign_ins_of(run: Run) -> dict[str, str]:
+    """Return the source of each link that the run waits on."""
+    return {call.url: call.source for call in run.pending if call.url and call.source}
+
+
 def show_pending(run: Run) -> None:
     """Print what the run waits for, with the commands that answer it."""
     for call in run.pending:
         if call.kind == "tool_result":
             note(f"{_in_full(call)}\nwaits for: toolcrib runs result {run.id} {call.call_id}")
+    for url, source in sign_ins_of(run).items():
+        command = shlex.join(
+            ["toolcrib", "connections", "confirm", "--user", str(run.user), "CODE"]
+        )
+        note(f"waits for a sign-in to {source} at {url}\nand then for: {command}")
     if calls := approvals_of(run):
         ids = [call.call_id for call in calls]
         note(_describe(calls, ids, run.explanation))

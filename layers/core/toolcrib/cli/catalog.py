@@ -1,6 +1,7 @@
 """Commands that bring tools in, show and change them, and write them out."""
 
 import json
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -9,6 +10,7 @@ import typer
 from toolcrib.cli import source_options as options
 from toolcrib.cli import sources
 from toolcrib.cli.common import AsJson, connection, note, print_listing, print_reply, read_all, send
+from toolcrib.cli.connections import sign_in
 from toolcrib.cli.sources import count, finish
 
 if TYPE_CHECKING:
@@ -43,7 +45,11 @@ def import_(
     stated = options.settings_in(settings)
     name = None if source is None else check_name(source)
     with connection() as c:
-        finish(c, Import(c, name, stated, dry_run, loosen).run(location), as_json)
+        finish(
+            c,
+            Import(c, name, stated, dry_run, loosen, sign_in=partial(sign_in, c)).run(location),
+            as_json,
+        )
 
 
 @commands.command()

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 import toolcrib
-from toolcrib.cli.approvals import approvals_of, ask_about, confirm, show_pending
+from toolcrib.cli.approvals import approvals_of, ask_about, confirm, show_pending, sign_ins_of
 from toolcrib.cli.common import (
     AsJson,
     note,
@@ -26,6 +26,7 @@ from toolcrib.cli.common import (
     say,
     send,
 )
+from toolcrib.cli.connections import User, sign_in
 from toolcrib.errors import Conflict, Forbidden, NotFound
 from toolcrib.text import visible_line
 
@@ -60,6 +61,7 @@ def ask(
     ] = None,
     instructions: Annotated[str | None, typer.Option(help="For Claude, from here on.")] = None,
     on_approval: Annotated[Literal["wait", "decline"], typer.Option()] = "wait",
+    user: User = None,
     user_name: Annotated[str | None, typer.Option(help="Your name, for Claude.")] = None,
     timezone: Annotated[str | None, typer.Option(help="By default, this machine's.")] = None,
     as_json: AsJson = False,
@@ -83,6 +85,7 @@ def ask(
             output_schema=schema,
             instructions=instructions,
             on_approval=on_approval,
+            user=user,
             user_name=user_name,
             timezone=timezone or get_localzone_name() or "UTC",
         )
@@ -100,9 +103,11 @@ def ask(
 def call(
     name: str,
     arguments: Annotated[str, typer.Argument(help="A JSON object.")] = "{}",
+    user: User = None,
     as_json: AsJson = False,
 ) -> None:
     """Call one tool, with no model."""
+    from toolcrib.operations.direct_call import reply_of
     from toolcrib.runs.conversation import text_of
 
     try:
@@ -110,8 +115,11 @@ def call(
     except ValueError as exc:
         raise typer.BadParameter(f"the arguments are not JSON: {exc}") from exc
     with toolcrib.Client() as client:
-        reply = client.call(name, parsed, approve=_approver())
+        reply = client.call(name, parsed, user=user, approve=_approver())
         run = client.run(reply.run_id) if reply.run_id and reply.is_error else None
+        while run and _signs_in(client, run):
+            run = client.wait(run.id, approve=confirm)
+            reply = reply_of(run)
     print_reply(reply, text_of(reply.content), as_json)
     if run and run.pending:
         show_pending(run)
@@ -246,6 +254,8 @@ def _attend(client: toolcrib.Client, run_id: str, steps: _Steps) -> Run:
     while True:
         steps.rewind()
         run = client.wait(run_id, on_event=steps, stream=steps.live)
+        if _signs_in(client, run):
+            continue
         calls = [call for call in approvals_of(run) if call.expires_at > time.time()]
         if not (calls and sys.stdin.isatty()):
             return run
@@ -257,6 +267,19 @@ def _attend(client: toolcrib.Client, run_id: str, steps: _Steps) -> Run:
         except Forbidden as exc:  # It is for one of the agent's approvers to say.
             note(visible_line(str(exc)))
             return client.run(run_id)
+
+
+def _signs_in(client: toolcrib.Client, run: Run) -> bool:
+    """At a terminal, go through a sign-in that the run waits for. Say whether there was one."""
+    from toolcrib.operations.keys import whoami
+
+    links = sign_ins_of(run)
+    # An admin may attend another caller's run, but cannot sign its user in.
+    if not (links and sys.stdin.isatty() and client.connection.send(whoami).name == run.caller):
+        return False
+    url, source = links.popitem()
+    sign_in(client.connection, source, url, run.user)
+    return True
 
 
 class _Steps:

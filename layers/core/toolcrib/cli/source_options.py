@@ -22,6 +22,7 @@ Loosen = Annotated[
     bool, typer.Option("--loosen", help="Accept definitions that stop a tool needing approval.")
 ]
 
+_SIGN_INS = {"each": "user_oauth", "shared": "shared_oauth", "token": "user_token"}
 _SETTINGS = {
     "description": Annotated[str, _text("TEXT", "One line for Claude on what the source is.")],
     "approval": Annotated[
@@ -53,6 +54,10 @@ _SETTINGS = {
     ],
     "user_header": Annotated[
         list[str], _text("HEADER", "Act as each user, who is named in this header.")
+    ],
+    "sign_in": Annotated[
+        Literal["each", "shared", "token"] | None,
+        typer.Option(help="Each user signs in, you do for everyone, or each user gives a token."),
     ],
     "auth": Annotated[list[str], _text("JSON", "Any `auth`, such as OAuth 2 or SigV4, or null.")],
 }
@@ -94,6 +99,8 @@ def _auth_in(options: dict[str, Any]) -> dict[str, Any]:
     keys = ("bearer", "header_key", "query_key", "basic")
     credentials = [_credential(key, value) for key in keys for value in options[key] or ()]
     credentials += [{"type": "user_header", "name": name} for name in options["user_header"] or ()]
+    if options["sign_in"]:
+        credentials.append({"type": _SIGN_INS[options["sign_in"]]})
     for text in options["auth"] or ():
         try:
             given = json.loads(text)

@@ -22,7 +22,7 @@ from toolcrib.client.output import instance_of
 from toolcrib.client.progress import follow_index
 from toolcrib.client.waiting import Approver, OnEvent, Waiter, tell_events
 from toolcrib.errors import Invalid, NotFound, RateLimited, TooLarge, Unavailable, explain
-from toolcrib.operations import MAX_BODY_BYTES, R, direct_call, files, runs, search
+from toolcrib.operations import MAX_BODY_BYTES, R, connections, direct_call, files, runs, search
 from toolcrib.operations import tools as catalog
 from toolcrib.operations.audit import list_audit
 from toolcrib.operations.usage import get_usage
@@ -79,6 +79,24 @@ class Client:
             if run.ended:
                 return direct_call.reply_of(run)
         return reply
+
+    def confirm_sign_in(self, code: str, user: str) -> connections.ConnectionInfo:
+        """Hand in the code that a user got by signing in. The runs that wait for it go on."""
+        body = _checked(connections.Confirmation, code=code, user=user)
+        return self.connection.send(connections.confirm_connection, body)
+
+    def sign_in_link(self, source: str, user: str) -> str:
+        """Return a link at which a user signs in to a source, before any run needs it."""
+        body = _checked(connections.LinkRequest, user=user)
+        return self.connection.send(connections.new_link, source, body).url
+
+    def store_token(self, source: str, user: str, token: str) -> connections.ConnectionInfo:
+        """Keep a user's token for a source with `user_token`."""
+        body = _checked(connections.TokenRequest, user=user, token=token)
+        return self.connection.send(connections.put_token, source, body)
+
+    def disconnect(self, source: str, user: str) -> connections.ConnectionInfo:
+        return self.connection.send(connections.delete_connection, source, user)
 
     def loop(
         self,

@@ -9,6 +9,7 @@ import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
@@ -18,6 +19,7 @@ from pydantic_core import to_json
 
 from toolcrib.catalog.admit import admit
 from toolcrib.catalog.names import possible_names
+from toolcrib.catalog.target import ConsentAuth, connected_in, is_personal
 from toolcrib.catalog.tool import Json
 from toolcrib.client.connection import Connection, Local
 from toolcrib.client.progress import progress
@@ -27,6 +29,7 @@ from toolcrib.formats import documents, mcp_config, mcp_entries
 from toolcrib.formats.definitions import definitions_in
 from toolcrib.operations import MAX_BODY_BYTES
 from toolcrib.operations import sources as ops
+from toolcrib.operations.connections import SourceLinkRequest, new_source_link
 from toolcrib.operations.tools import Definitions, put_tools
 from toolcrib.sources.export import Export, is_export, read_export
 from toolcrib.sources.listing import Listing, kind_of, list_document
@@ -50,11 +53,15 @@ BATCH_BYTES = MAX_BODY_BYTES // 4
 PRUNE_NAMES = 10_000
 _POLL_S = 0.5
 
+_EACH_USER_SIGNS_IN = ConsentAuth(type="user_oauth")
 _WITHOUT_SOURCE = {"approval", "base_url", "include", "exclude", "tags", "read_only"}
 
 
 class Import:
-    """`stated` holds the settings that the command line gave."""
+    """`stated` holds the settings that the command line gave.
+
+    `sign_in` takes a source's name and a link, and returns once the admin has signed in there.
+    """
 
     def __init__(
         self,
@@ -64,7 +71,9 @@ class Import:
         dry_run: bool,
         loosen: bool,
         show: Sequence[str] = (),
+        sign_in: Callable[[str, str], object] | None = None,
     ) -> None:
+        self._sign_in = sign_in
         self._connection = connection
         self._name = name
         self._stated = stated
@@ -241,13 +250,38 @@ class Import:
             server = mcp_config.server_at(name, url).server
             self._claim(name, lambda other: other.server == server)
         try:
-            self._servers.at(name, url)
+            self._server(name, url, source)
         except ToolcribError as exc:
             hint = "\nSuch an address most often ends in /openapi.json, or in /mcp."
             raise Invalid(
                 f"As a document: {not_a_document}\nAs an MCP server: {exc}"
                 + ("" if needs_login else hint)
             ) from None
+
+    def _server(self, name: str, url: str, source: Source) -> None:
+        """Import an MCP server. If it wants a login that no secret gives, the admin signs in."""
+        try:
+            self._servers.at(name, url)
+            return
+        except ToolcribError as exc:
+            refusal = exc
+        stored = self._find(name)
+        auth = self._stated.get("auth", source.auth or (stored and stored.auth))
+        request = SourceLinkRequest(url=url, auth=auth or _EACH_USER_SIGNS_IN)
+        if "HTTP 401" not in str(refusal) or not (self._sign_in and connected_in(request.auth)):
+            raise refusal
+        try:
+            link = self._connection.send(new_source_link, name, request)
+        except ToolcribError as exc:
+            raise Invalid(f"{refusal} {exc}") from None
+        # With `auth`, a connection has just been refused. Without, it has not been tried.
+        if auth or not link.connected:
+            self._sign_in(name, link.url)
+        replace(self._servers, stated=self._stated | {"auth": request.auth}).at(name, url)
+        if is_personal(request.auth):
+            self._report.notes.append(
+                f"Your sign-in only lists the tools of {name}. Each user signs in to call them."
+            )
 
     def _restore(self, export: Export) -> None:
         if self._name or self._stated:

@@ -10,6 +10,7 @@ from slack_sdk.errors import SlackApiError, SlackClientError
 
 from toolcrib.catalog.tool import Json
 from toolcrib.delivery.slack_questions import Questions, approval_request
+from toolcrib.delivery.slack_sign_in import sign_in_request
 from toolcrib.delivery.slack_text import escape, to_slack
 from toolcrib.errors import Invalid, RateLimited, Unavailable
 from toolcrib.ports import Backend, Secrets
@@ -108,7 +109,9 @@ class SlackReplies:
             request = approval_request(run, question, self._settings.slack_approvers)
             messages[f"{run['id']}/{question.key}"] = request
         for call in run["pending"]:
-            if call["kind"] == "tool_result":
+            if call["kind"] == "sign_in":
+                messages[call["url"]] = sign_in_request(run["user"], call["source"], call["url"])
+            elif call["kind"] == "tool_result":
                 messages[f"{run['id']}/{call['tool']}/{call['expires_at']}"] = {
                     "text": f"`{escape(call['tool'])}` has no target, so it cannot run from Slack. "
                     "Send me another message to go on without it."

@@ -19,6 +19,7 @@ from toolcrib.runs.conversation import DIRECT_SCRIPT_ID
 from toolcrib.runs.models import MAX_WAIT_S, Label, Run, RunRequest
 from toolcrib.runs.results import for_caller
 from toolcrib.scripts.script import MAX_CODE_CHARS, RUN_SCRIPT
+from toolcrib.targets.connections.models import Holder
 from toolcrib.targets.result import CallContext, ToolResult
 
 # A read-only tool with a longer timeout than the default needs a worker.
@@ -68,7 +69,9 @@ def call_tool(
     wait_s = MAX_WAIT_S
     if tool.read_only and tool.timeout_seconds <= _QUICK_S:
         # A quick read that needs nobody's approval is safe to repeat, so it needs no journal.
-        match gate.decide(tool, body.input, user=body.user):
+        holder = Holder(caller=caller.id, user=body.user)
+        is_connected = partial(app.connections.is_connected, holder)
+        match gate.decide(tool, body.input, user=body.user, is_connected=is_connected):
             case gate.Allow(arguments=arguments, rule=rule):
                 app.budgets.count_start(caller)
                 context = CallContext(secrets.token_hex(16), body.user, caller.id)
@@ -105,6 +108,11 @@ def reply_of(run: Run) -> CallReply:
         return CallReply(**dict(run.result), run_id=run.id)
     if run.ended:
         why = f"The run {run.id} ended without a result. {run.error}"
+    elif sign_in := next((call for call in run.pending if call.kind == "sign_in"), None):
+        why = (
+            f"The call waits for its user to sign in to {sign_in.source} at {sign_in.url} and hand "
+            f"in the code from there. It then goes on as run {run.id}. Do not send it again."
+        )
     elif run.pending and run.pending[0].call_id.startswith(DIRECT_SCRIPT_ID):
         why = (
             f"The script waits for a person to answer {len(run.pending):,} of its calls, as run "

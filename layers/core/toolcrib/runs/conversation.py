@@ -187,6 +187,8 @@ class Conversation:
                 call.held = entry
                 call.handed_over = entry.kind == "tool_result"
                 call.read_only = entry.read_only
+            case e.SignedIn() if call and call.held and call.held.kind == "sign_in":
+                call.held = None
             case e.Decided() if call and call.held:
                 call.approved_route = call.held.route if entry.approve else None
                 call.held = None

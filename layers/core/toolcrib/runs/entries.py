@@ -192,11 +192,11 @@ class Retry(_Entry):
 
 
 class Held(_Entry):
-    """A call waits for approval, or for the caller to run it."""
+    """A call waits for approval, for its user to sign in, or for the caller to run it."""
 
     type: Literal["held"] = "held"
     call_id: str
-    kind: Literal["approval", "tool_result"]
+    kind: Literal["approval", "sign_in", "tool_result"]
     destructive: bool
     read_only: bool = False
     expires_at: float
@@ -204,6 +204,16 @@ class Held(_Entry):
     route: str
     # If the caller is to run it: what let the call go ahead.
     rule: str | None = None
+    # For a sign-in: what to, and its link.
+    source: str | None = None
+    url: str | None = None
+
+
+class SignedIn(_Entry):
+    """The user has made the connection that a call waited for. It goes to the gate again."""
+
+    type: Literal["signed_in"] = "signed_in"
+    call_id: str
 
 
 class Decided(_Entry):
@@ -281,6 +291,7 @@ Entry = Annotated[
     | ScriptCalled
     | Retry
     | Held
+    | SignedIn
     | Decided
     | Allowed
     | Started

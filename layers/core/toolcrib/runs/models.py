@@ -89,11 +89,14 @@ class RunRequest(BaseModel):
 
 class Pending(BaseModel):
     call_id: str
-    kind: Literal["approval", "tool_result"]
+    kind: Literal["approval", "sign_in", "tool_result"]
     tool: str
     input: Json
     destructive: bool
     expires_at: float
+    # Only for a sign-in: what to, and the link for the run's user.
+    source: str | None = Field(None, exclude_if=lambda source: source is None)
+    url: str | None = Field(None, exclude_if=lambda url: url is None)
     # If the run's agent says who must approve this call: their keys' names and Slack ids.
     approvers: list[str] | None = Field(None, exclude_if=lambda names: names is None)
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from toolcrib import tracing
-from toolcrib.access.caller import QUEUE_CALLER, SLACK_CALLER, Caller
+from toolcrib.access.caller import LOCAL, QUEUE_CALLER, SLACK_CALLER, Caller
 from toolcrib.catalog.tool import Json
 from toolcrib.claude.stream import check_model
 from toolcrib.errors import Conflict, Forbidden, Invalid, NotFound, RateLimited
@@ -118,6 +118,16 @@ class Runs:
             thread.add(result_entry(self._blobs, thread, run, call, result))
 
         return self._change(caller, run_id, change)
+
+    def signed_in(self, run_id: str, source: str) -> None:
+        """Send the calls that wait for a sign-in to the source back to the gate."""
+
+        def change(thread: Thread, run: Progress) -> None:
+            for call in thread.pending(run):
+                if call.source == source and call.expires_at > thread.clock():
+                    thread.add(e.SignedIn(run=run.id, call_id=call.call_id))
+
+        self._change(LOCAL, run_id, change)
 
     def cancel(self, caller: Caller, run_id: str) -> Run:
         def change(thread: Thread, run: Progress) -> None:

@@ -265,6 +265,8 @@ class Thread:
                 input=call.input,
                 destructive=call.held.destructive,
                 expires_at=call.held.expires_at,
+                source=call.held.source,
+                url=call.held.url,
                 approvers=run.approvers_of(call.held),
             )
             for call in self.conversation.open_calls

@@ -1,6 +1,7 @@
 """The steps of a run that answer Claude's calls. A call that is not safe to repeat never is."""
 
-from functools import partial
+from collections.abc import Callable
+from functools import cache, partial
 
 from toolcrib.catalog.arguments import checked_arguments
 from toolcrib.catalog.catalog import Catalog
@@ -16,8 +17,10 @@ from toolcrib.runs.discovery import Discovery
 from toolcrib.runs.lease import Lease, Next
 from toolcrib.runs.results import Fitted, LongResults, result_entry, room_in
 from toolcrib.runs.script_step import ScriptStep
+from toolcrib.runs.sign_in_waits import SignInWaits
 from toolcrib.runs.thread import Progress
 from toolcrib.targets import gate
+from toolcrib.targets.connections.models import Service
 from toolcrib.targets.result import CallContext
 from toolcrib.targets.targets import Targets
 
@@ -36,7 +39,9 @@ class ToolStep:
         blobs: Blobs,
         scripts: ScriptStep,
         budgets: Budgets,
+        sign_in_waits: SignInWaits,
     ) -> None:
+        self._sign_in_waits = sign_in_waits
         self._catalog = catalog
         self._discovery = discovery
         self._targets = targets
@@ -54,13 +59,16 @@ class ToolStep:
         if script := next((call for call in calls if _is_script(lease, run, call)), None):
             return self._scripts.take(lease, run, script)
         allowed: list[tuple[Call, gate.Allow]] = []
-        held = []
+        held, sign_ins = [], []
+        is_connected = cache(partial(self._sign_in_waits.is_connected, run))
         for call in (call for call in calls if not call.held):
             if len(allowed) == MAX_PARALLEL_CALLS:
                 break
-            match self._judge(lease, run, call):
+            match self._judge(lease, run, call, is_connected):
                 case gate.Allow() as allow:
                     allowed.append((call, allow))
+                case gate.Hold(kind="sign_in") as hold:
+                    sign_ins.append((_held(run, call, hold, now), hold.tool))
                 case gate.Hold() as hold:
                     held.append(_held(run, call, hold, now))
                 case gate.Refuse(reason):
@@ -71,10 +79,12 @@ class ToolStep:
             return self._make(lease, run, allowed)
         # Calls are held last, so that a wait begins when nothing else is left to do.
         lease.add(*held)
+        if sign_ins:
+            self._sign_in_waits.hold(lease, run, sign_ins)
         return Next.CONTINUE
 
     def _judge(
-        self, lease: Lease, run: Progress, call: Call
+        self, lease: Lease, run: Progress, call: Call, is_connected: Callable[[Service], bool]
     ) -> gate.Allow | gate.Hold | gate.Refuse | e.Result:
         """Answer a call of one of toolcrib's own tools, and take any other to the gate."""
         try:
@@ -96,6 +106,7 @@ class ToolStep:
             rules_route=run.agent.routes.get(call.tool) if run.agent else None,
             attended=attended,
             user=run.request.user,
+            is_connected=is_connected,
         )
         if call.starts and not (isinstance(verdict, gate.Allow) and _may_start_again(call, tool)):
             return call.abandon()
@@ -169,6 +180,8 @@ def _held(run: Progress, call: Call, hold: gate.Hold, now: float) -> e.Held:
 def _expire(call: Call) -> e.Result:
     if call.held and call.held.kind == "approval":
         return call.refuse("Nobody approved the call in time, so it was not made.")
+    if call.held and call.held.kind == "sign_in":
+        return call.refuse("The user did not sign in in time, so the call was not made.")
     return call.abandon()
 
 

@@ -232,7 +232,7 @@ class Imports:
                 f"The credentials of {source.name!r} go only to {source.origin}. To send them to "
                 f"{origin_of(source.server.url)}, give that as --base-url."
             )
-        listed = list_tools(self._targets, source.server, source.auth, given)
+        listed = list_tools(self._targets, source.server, source.auth, given, source.name)
         # The source lends its credentials, so that changing them there changes them everywhere.
         raws = [
             {key: value for key, value in raw.items() if key != "auth"} for raw in listed["tools"]

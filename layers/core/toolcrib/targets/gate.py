@@ -4,7 +4,7 @@ It goes by the catalog as it is now, whatever Claude was shown or a person was a
 """
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -15,6 +15,7 @@ from toolcrib.catalog.policy import destroys
 from toolcrib.catalog.target import HttpTarget, is_personal
 from toolcrib.catalog.tool import Json, Tool
 from toolcrib.errors import Invalid, NotFound
+from toolcrib.targets.connections.models import Service
 from toolcrib.targets.rules import Rule
 
 NO_USER = (
@@ -39,10 +40,10 @@ class Allow:
 
 @dataclass(frozen=True)
 class Hold:
-    """The call waits for a person's approval, or for the caller to run the tool."""
+    """The call waits for a person's approval or sign-in, or for the caller to run the tool."""
 
     tool: Tool
-    kind: Literal["approval", "tool_result"]
+    kind: Literal["approval", "sign_in", "tool_result"]
     rule: str | None = None
 
 
@@ -69,6 +70,7 @@ def decide(
     rules_route: str | None = None,
     attended: bool = True,
     user: str | None = None,
+    is_connected: Callable[[Service], bool] = lambda _: False,
 ) -> Allow | Hold | Refuse:
     """Judge a call.
 
@@ -84,6 +86,11 @@ def decide(
         return Refuse(str(exc))
     if is_personal(tool.auth) and not user:
         return Refuse(NO_USER)
+    service = Service.of(tool)
+    if service and is_personal(service.credential) and not is_connected(service):
+        if attended:
+            return Hold(tool, "sign_in")
+        return Refuse(f"The call was not made: the user has not signed in to {service.name}.")
     has_moved = rules_route is not None and rules_route != route_of(tool)
     in_force = () if rules_route is None or has_moved else rules
     if approved_route:

@@ -1,5 +1,6 @@
 // The cards on which a person answers a run's pending calls.
 
+import { send } from "./api.js";
 import { action, badge, count, fill, h, json, jsonText, number, toolLink, when } from "./ui.js";
 
 // A new card cannot be approved at once, since the click was aimed at whatever was there before.
@@ -75,6 +76,22 @@ export function resultCard(call, post) {
     json(call.input),
     h(".row", result, action("button", "Send result", give), expiry(call)));
   return Object.assign(card, { calls: [call], update: (waits) => (card.inert = !waits(call)) });
+}
+
+// The code counts only from the run's own caller, so an admin cannot sign another's user in.
+export function signInCard(calls, run, refresh) {
+  const { source, url } = calls[0];
+  const code = h("input", { ariaLabel: "Code", placeholder: "The code from that page", autocomplete: "off" });
+  async function confirm() {
+    await send("POST", "connections", { code: code.value, user: run.user });
+    await refresh();
+  }
+  const card = h(".card.pending", { role: "group", ariaLabel: `Sign-in to ${source}` },
+    h(".row", h("strong", `${run.user} has to sign in to ${source}`),
+      h("a", { href: url, target: "_blank", rel: "noreferrer" }, "Sign in")),
+    h("p.muted", `Only ${run.user} should follow the link, and only ${run.caller} can hand in the code.`),
+    h(".row", code, action("button", "Connect", confirm), expiry(calls[0])));
+  return Object.assign(card, { calls, update: (waits) => (card.inert = !calls.some(waits)) });
 }
 
 const expiry = (call) => h("span.muted.end", "Expires ", when(call.expires_at));
