@@ -6,7 +6,7 @@ import pytest
 
 from tests.unit.search.helpers import OFFICE, caller, index, names, scores
 from toolcrib.access.caller import LOCAL
-from toolcrib.errors import Forbidden
+from toolcrib.errors import Forbidden, Invalid
 from toolcrib.operations.search import forget
 from toolcrib.search import learning
 
@@ -66,7 +66,8 @@ def test_an_admin_clears_one_history_or_all_also_in_warm_processes(taught, proce
     names(taught, SIMILAR, by=ANN)
     with pytest.raises(Forbidden):
         forget(taught, ANN, "bob")
-    assert forget(process(), LOCAL, "").callers == 0
+    with pytest.raises(Invalid, match="empty"):
+        forget(process(), LOCAL, "")
     assert forget(process(), LOCAL, "ann").callers == 1
     taught.search.learn(ANN, "write to Kim", "mail__send")
     assert scores(taught, SIMILAR, by=ANN) == scores(taught, SIMILAR)
