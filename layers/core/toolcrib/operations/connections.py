@@ -4,6 +4,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from toolcrib.access.caller import Caller
 from toolcrib.access.keys import ID_MARK
+from toolcrib.audit.changes import recorded
 from toolcrib.bootstrap import App
 from toolcrib.catalog.target import Auth, ConsentAuth, McpServer, Url, is_personal
 from toolcrib.errors import Invalid, NotFound
@@ -98,14 +99,16 @@ def new_source_link(
         raise Invalid("Give both `url` and an `auth` that has a sign-in, or neither.")
     if isinstance(service.credential, ConsentAuth):
         app.connections.flow(service).discover()  # So that no admin is sent to a dead link.
-    return _link(app, caller, Holder(caller=caller.id), SOURCE, service)
+    return _link(app, caller, Holder(caller=caller.id, user=caller.user), SOURCE, service)
 
 
 @operation("POST", "/v1/connections", "agent")
 def confirm_connection(app: App, caller: Caller, body: Confirmation) -> ConnectionInfo:
     """Hand in the code that ends a sign-in. The runs that wait for it go on."""
     connection = app.sign_ins.confirm(Holder(caller=caller.id, user=body.user), body.code)
-    app.sign_in_waits.connect(connection)
+    what = {"source": connection.source, "user": connection.holder.user}
+    with recorded(app.audit, caller, "confirm_connection", None, what):
+        app.sign_in_waits.connect(connection)
     return _info(connection)
 
 
