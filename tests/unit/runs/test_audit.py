@@ -181,6 +181,12 @@ def test_a_change_keeps_its_policy_and_no_key_or_secret(crib):
     assert key not in stored and "hunter2" not in stored
 
 
+def test_a_change_names_the_person_whose_key_made_it(crib):
+    crib.do(tools.delete_tool, "pay", caller=Caller(name="ops", role="admin", user="ada"))
+
+    assert seen(crib, "caller", "action", user="ada") == [("ops", "delete_tool")]
+
+
 def test_no_change_is_made_that_cannot_be_recorded(crib):
     write = crib.store.write
 

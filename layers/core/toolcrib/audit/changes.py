@@ -40,6 +40,7 @@ def recorded(
     conclude = trail.add(
         caller,
         kind="change",
+        user=caller.user,
         action=action,
         tool=tool and tool[:MAX_TOOL_CHARS],
         write=True,
