@@ -61,8 +61,8 @@ class Turn:
         self._agent = None if request.model == DEFAULT else request.model
         agent = app.agents.for_caller(self._agent, caller) if self._agent else None
         # JSON is sent only once it has been checked, and with no other text.
-        wants_json = request.output_schema is not None or bool(agent and agent.output_schema)
-        self._is_live = request.stream and not wants_json
+        self._wants_json = request.output_schema is not None or bool(agent and agent.output_schema)
+        self._is_live = request.stream and not self._wants_json
 
         scope = hashlib.sha256(to_json([caller.id, self._user, origin.chat])).hexdigest()
         self._places, self._waits = Places(app, scope), Waits(app, scope)
@@ -138,7 +138,7 @@ class Turn:
             try:
                 return runs.decide(self._caller, wait.run_id, wait.call_ids, decision)
             except (Conflict, NotFound):
-                if self._request.output_schema is None:
+                if not self._wants_json:
                     self._remark = "*(Your answer changed nothing, because the wait was over.)*"
         return runs.summary(self._caller, wait.run_id).run
 
@@ -165,7 +165,7 @@ class Turn:
                         gap = "\n\n"
                 self.run = follower.run
                 yield text if self._is_live else ""
-                if time.monotonic() > until:
+                if time.monotonic() > until and not self.run.settled:
                     return
 
     def _finish(self, sent: str) -> str:
