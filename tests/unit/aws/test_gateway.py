@@ -6,9 +6,12 @@ from pathlib import Path
 
 import pytest
 
-from toolcrib.access.caller import Caller
+from tests.standin import say
+from toolcrib.access.caller import LOCAL, Caller
 from toolcrib.api.app import create_api
 from toolcrib.lambdas.gateway import gateway
+from toolcrib.operations.runs import start_run
+from toolcrib.runs.models import RunRequest
 
 ROOT = Path(__file__).parents[3]
 EVENT = (ROOT / "events/api.json").read_text()
@@ -38,3 +41,17 @@ def test_the_template_routes_every_method_of_the_api(app):
     paths = create_api(app).openapi()["paths"].values()
 
     assert {method.upper() for path in paths for method in path} <= set(routed)
+
+
+def test_a_stream_leaves_as_one_reply(words_only, claude, app):
+    _, key = app.keys.create(Caller(name="bot", role="admin"))
+    claude.script(say("Hi."))
+    run = start_run(app, LOCAL, RunRequest(message="Hello."))
+    event = json.loads(EVENT.replace("KEY", key))
+    event |= {"httpMethod": "GET", "path": f"/v1/runs/{run.id}/events", "body": None}
+    event["headers"]["Accept"] = "text/event-stream"
+
+    reply = gateway(create_api(app))(event, None)
+
+    assert (reply["statusCode"], reply["isBase64Encoded"]) == (200, False)
+    assert "event: text_delta" in reply["body"]
