@@ -223,10 +223,6 @@ Conditions:
   InVpc: !Not [!Equals [!Ref SubnetIds, ""]]
   Notified: !Not [!Equals [!Ref AlarmTopicArn, ""]]
   Traced: !Equals [!Ref Tracing, "true"]
-  # The emulators, which have this account, support neither response streaming nor public layers.
-  Streams: !And
-    - !Equals [!Ref Streaming, "true"]
-    - !Not [!Equals [!Ref AWS::AccountId, "000000000000"]]
 
 Globals:
   Function:
@@ -338,47 +334,6 @@ Resources:
         Put: {Type: Api, Properties: {RestApiId: !Ref Gateway, Path: "/{proxy+}", Method: PUT}}
         Patch: {Type: Api, Properties: {RestApiId: !Ref Gateway, Path: "/{proxy+}", Method: PATCH}}
         Delete: {Type: Api, Properties: {RestApiId: !Ref Gateway, Path: "/{proxy+}", Method: DELETE}}
-        # The stream function's path makes resources of these two, so they get their own methods.
-        Start: {Type: Api, Properties: {RestApiId: !Ref Gateway, Path: /v1/runs, Method: POST}}
-        List: {Type: Api, Properties: {RestApiId: !Ref Gateway, Path: /v1/runs, Method: GET}}
-        Read: {Type: Api, Properties: {RestApiId: !Ref Gateway, Path: "/v1/runs/{id}", Method: GET}}
-
-  # Python's runtime cannot stream a reply, so here Lambda Web Adapter runs the API as a web server.
-  Stream:
-    Type: AWS::Serverless::Function
-    Condition: Streams
-    Metadata: {SkipBuild: true}
-    Properties:
-      FunctionName: !Sub ${AWS::StackName}-stream
-      CodeUri: functions/stream
-      Handler: run.sh
-      Layers:
-        - !Sub arn:aws:lambda:${AWS::Region}:753240598075:layer:LambdaAdapterLayerX86:27
-      Role: !GetAtt ApiRole.Arn
-      LoggingConfig: {LogGroup: !Ref Logs}
-      Timeout: 900
-      Environment:
-        Variables:
-          AWS_LAMBDA_EXEC_WRAPPER: /opt/bootstrap
-          AWS_LWA_INVOKE_MODE: response_stream
-          AWS_LWA_READINESS_CHECK_PATH: /health
-      Events:
-        Events:
-          Type: Api
-          Properties:
-            RestApiId: !Ref Gateway
-            Path: /v1/runs/{id}/events
-            Method: GET
-            ResponseTransferMode: RESPONSE_STREAM
-            TimeoutInMillis: 900000
-        Chat:
-          Type: Api
-          Properties:
-            RestApiId: !Ref Gateway
-            Path: /v1/chat/completions
-            Method: POST
-            ResponseTransferMode: RESPONSE_STREAM
-            TimeoutInMillis: 900000
 
   Worker:
     Type: AWS::Serverless::Function
