@@ -13,8 +13,13 @@ oauth_config:
   scopes:
     bot:
       - app_mentions:read
+      - channels:history
       - chat:write
+      - files:read
+      - groups:history
       - im:history
+      - mpim:history
+      - reactions:write
       - users:read
 settings:
   event_subscriptions:

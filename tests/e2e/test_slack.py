@@ -71,7 +71,7 @@ class Bot:
             "type": "block_actions",
             "user": {"id": user},
             "channel": {"id": post["channel"]},
-            "message": {"ts": "2.000001", "thread_ts": post["thread_ts"]},
+            "message": {"ts": post["posted_as"], "thread_ts": post["thread_ts"]},
             "actions": [button],
             "state": {"values": {"chosen": {"chosen": menu}}},
         }
@@ -287,13 +287,6 @@ def test_guests_and_outsiders_are_refused_unless_allowed(make_bot, slack, claude
     assert slack.wait_for_posts(1)[0]["text"] == "Welcome."
 
 
-def test_claude_is_told_of_files_that_it_does_not_get(bot, slack, claude):
-    claude.script(say("I cannot read files."))
-    bot.send(event("sum this up", files=[{"name": "report.pdf"}]))
-    slack.wait_for_posts(1)
-    assert "You cannot read them" in claude.requests[0].user_text
-
-
 def test_a_member_of_several_workspaces_is_a_member(bot, slack, claude):
     claude.script(say("Hi."))
     bot.send(event(user="UGRID"))
@@ -368,7 +361,7 @@ def test_a_run_that_fails_says_so(bot, slack, claude):
 def test_a_retry_goes_on_from_the_part_that_failed(bot, slack):
     replies = SlackReplies(bot.app.backend, bot.app.settings, time.time)
     text = "a" * 3900 + "b" * 3900 + "c"
-    run = {"status": "completed", "text": text, "error": None, "pending": []}
+    run = {"id": "run_1", "status": "completed", "text": text, "error": None, "pending": []}
     run["metadata"] = {"channel": "C1", "thread_ts": "1.000001"}
     refusals = {
         Unavailable: (200, {"ok": False, "error": "internal_error"}),

@@ -9,12 +9,14 @@ from __future__ import annotations
 import threading
 import time
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from functools import cached_property, lru_cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, assert_never
 
 from toolcrib import alarms
+from toolcrib.access.caller import SLACK_CALLER
 from toolcrib.access.keys import Keys
 from toolcrib.audit.trail import Trail
 from toolcrib.catalog.catalog import Catalog
@@ -46,6 +48,8 @@ if TYPE_CHECKING:
     from toolcrib.runs.models import Run, RunRequest
     from toolcrib.runs.runs import Runs
     from toolcrib.runs.sign_in_waits import SignInWaits
+    from toolcrib.runs.summaries import RunSummary
+    from toolcrib.runs.thread import Progress
     from toolcrib.scripts.script import Sandbox
     from toolcrib.search.embedding import Embedder
     from toolcrib.search.indexer import Indexer
@@ -224,7 +228,9 @@ class App:
     def slack_inbox(self) -> SlackInbox:
         from toolcrib.delivery.slack_inbox import SlackInbox
 
-        return SlackInbox(self.backend, self.settings, self.runs, self.agents, self.clock)
+        return SlackInbox(
+            self.backend, self.settings, self.runs, self.journal, self.agents, self.clock
+        )
 
     @_part
     def agents(self) -> Agents:
@@ -312,6 +318,7 @@ class App:
                 self.budgets,
                 self.sign_in_waits,
             ),
+            self._shown,
             self.clock,
         )
 
@@ -380,9 +387,20 @@ class App:
         if request.tool_search != "toolcrib":
             self.discovery.check_offer(caller)
 
+    def _shown(self, run: Progress) -> AbstractContextManager[object]:
+        if run.request.reply_to != SLACK_CALLER:
+            return nullcontext()
+        from toolcrib.delivery.slack_progress import SlackProgress
+
+        slack = SlackProgress(self.backend, self.settings, self.journal, self._summary, self.clock)
+        return slack.shown(run.id, run.request.metadata or {})
+
     def _read_run(self, run_id: str) -> Run:
-        if record := self.journal.summaries.get(run_id):
-            return record.run
+        return self._summary(run_id).run
+
+    def _summary(self, run_id: str) -> RunSummary:
+        if summary := self.journal.summaries.get(run_id):
+            return summary
         raise NotFound(f"There is no run {run_id!r}.")
 
 

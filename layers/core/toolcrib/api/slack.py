@@ -85,9 +85,14 @@ def _on_event(app: App, envelope: Json, event: Json) -> None:
         return
     place = Place(channel=event["channel"], thread_ts=event.get("thread_ts"), user=event["user"])
     text = from_slack(event.get("text") or "", installation.get("user_id"))
-    if text and event.get("files"):  # Or Claude would answer as if it had been told everything.
-        text += "\n\n[Files came with this message. You cannot read them, so say that.]"
-    app.slack_inbox.add(place, Message(ts=event["ts"], text=text, team_id=installation["team_id"]))
+    message = Message(
+        ts=event["ts"],
+        text=text,
+        team_id=installation["team_id"],
+        bot_id=installation.get("user_id"),
+        extras={key: event[key] for key in ("files", "attachments") if event.get(key)},
+    )
+    app.slack_inbox.add(place, message)
 
 
 def _on_press(app: App, place: Place, ts: str, action: str, value: str, chosen: set[str]) -> None:

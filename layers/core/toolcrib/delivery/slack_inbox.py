@@ -5,6 +5,7 @@ here for a worker. Each Slack thread has an inbox of its own, which is worked in
 """
 
 import logging
+import re
 import secrets
 import time
 from collections.abc import Callable
@@ -17,7 +18,8 @@ from toolcrib.access.caller import Caller
 from toolcrib.alarms import clear_alarm, set_alarm
 from toolcrib.catalog.tool import Json
 from toolcrib.delivery.deliveries import SLACK
-from toolcrib.delivery.slack import Workspace
+from toolcrib.delivery.slack_api import Workspace
+from toolcrib.delivery.slack_context import Surroundings
 from toolcrib.delivery.slack_text import escape
 from toolcrib.errors import (
     Conflict,
@@ -30,15 +32,29 @@ from toolcrib.errors import (
 )
 from toolcrib.ports import Backend, Task
 from toolcrib.runs.agents import Agents
+from toolcrib.runs.journal import Journal
 from toolcrib.runs.models import RunRequest
 from toolcrib.runs.runs import Runs
+from toolcrib.runs.thread import Thread
 from toolcrib.settings import Settings
-from toolcrib.tables import Table
+from toolcrib.tables import SpreadTable, Table
 
 _INSTRUCTIONS = "You answer in a Slack thread. Be brief, and use no tables: Slack cannot show them."
 _TIMEOUT_S = 10
 # From the first time on, each sweep tries a message again. After the second it is given up.
 _RETRY_AFTER_S, _GIVE_UP_AFTER_S = 15, 3600
+# Sent on as a message, one of these would cancel the run that its writer means to let go on. It
+# begins with a word of assent, or has nothing but emoji and punctuation.
+_ASSENT = re.compile(
+    r"[\W_]*(y|yes|yeah|yep|yup|ok|okay|sure|approved?|confirm(ed)?|lgtm|proceed|continue"
+    r"|go ahead|go for it|(please )?do it|(looks|sounds) good|ja|oui|s[ií]|sim)\b"
+    r"|(:[\w+-]+:|[^\w:])*$",
+    re.IGNORECASE,
+)
+_PRESS_A_BUTTON = (
+    "I am still waiting, and have not passed that on: only the buttons decide. Press Approve to go "
+    "ahead. To change something, press Decline and then write again."
+)
 
 log = logging.getLogger(__name__)
 
@@ -58,6 +74,9 @@ class Message(BaseModel):
     ts: str
     text: str
     team_id: str
+    bot_id: str | None = None
+    # The event's `files`, and its `attachments`, which hold forwarded messages.
+    extras: Json = {}
 
 
 class Notice(BaseModel):
@@ -81,6 +100,14 @@ class _Item(BaseModel):
     at: float
 
 
+class _Seen(BaseModel):
+    """The Slack thread's messages that its latest run brought, as a span of Slack's times."""
+
+    run_id: str
+    after: str
+    up_to: str
+
+
 def slack_caller(settings: Settings) -> Caller:
     return Caller(name=SLACK, role="agent", tools=settings.slack_tools)
 
@@ -91,12 +118,15 @@ class SlackInbox:
         backend: Backend,
         settings: Settings,
         runs: Runs,
+        journal: Journal,
         agents: Agents,
         clock: Callable[[], float],
     ) -> None:
         self._backend = backend
         self._settings = settings
         self._runs = runs
+        self._journal = journal
+        self._seen = SpreadTable(backend.store, "slack/seen", _Seen)
         self._agents = agents
         self._clock = clock
 
@@ -129,31 +159,69 @@ class SlackInbox:
                     self._reply(item.place, reply)
 
     def _start(self, place: Place, message: Message) -> Notice | None:
-        """Start the message's run, or return the reason why there is none."""
-        guests_allowed = self._settings.slack_allow_guests
-        if not (guests_allowed or self._workspace().is_member(place.user, message.team_id)):
+        """Start the message's run, and return what its writer alone must be told."""
+        caller, thread_id = slack_caller(self._settings), _thread_id(place, message.ts)
+        # Not the event's id: one message can arrive as two events.
+        key = f"{place.channel}-{message.ts}"
+        if self._runs.has_started(caller, key):
+            return None
+        speaker = self._workspace().person(place.user, message.team_id)
+        if not (speaker.is_member or self._settings.slack_allow_guests):
             return Notice(text="I only answer full members of this workspace.")
-        if not message.text:
-            return Notice(text="Write what you need in the message. I cannot read files.")
+        thread = self._journal.find(caller.id, thread_id)
+        if thread and _awaits_approval(thread) and _ASSENT.match(message.text):
+            return Notice(text=_PRESS_A_BUTTON)
+
+        around = Surroundings(self._workspace(), message.team_id, message.bot_id)
+        around.add_own(message.extras)
+        remembers = thread is not None and not thread.conversation.is_closed_to(place.user)
+        seen_up_to = self._seen_up_to(thread_id) if remembers else "0"
+        is_caught_up = place.thread_ts is None or around.add_earlier(
+            place.channel, place.thread_ts, seen_up_to, message.ts, with_answers=not remembers
+        )
+        attachments = around.attachments()
+        if not (message.text or attachments):
+            return Notice(text="Write what you need in the message.")
         try:
             request = RunRequest(
                 message=message.text,
-                thread_id=_thread_id(place, message.ts),
+                attachments=attachments,
+                thread_id=thread_id,
                 agent=self._agents.name_in_channel(place.channel),
                 instructions=_INSTRUCTIONS,
                 user=place.user,
-                # Not the event's id: one message can arrive as two events.
-                idempotency_key=f"{place.channel}-{message.ts}",
+                user_name=speaker.name,
+                timezone=speaker.timezone,
+                idempotency_key=key,
                 reply_to=SLACK,
-                metadata={"channel": place.channel, "thread_ts": place.thread_ts or message.ts},
+                metadata={
+                    "channel": place.channel,
+                    "thread_ts": place.thread_ts or message.ts,
+                    "ts": message.ts,
+                },
             )
-            run = self._runs.start(slack_caller(self._settings), request)
+            run = self._runs.start(caller, request)
         except ValidationError as exc:
             return Notice(text=explain(exc.errors()))
         except (Invalid, NotFound, RateLimited) as exc:
-            return Notice(text=str(exc))
+            # Another worker may have been first, and have found the thread a little different.
+            return None if self._runs.has_started(caller, key) else Notice(text=str(exc))
         self._send(Task("run", run.id))
-        return None
+        if is_caught_up:
+            seen = _Seen(run_id=run.id, up_to=message.ts, after=seen_up_to)
+            expires_at = self._clock() + self._settings.thread_days * 86_400
+            with suppress(Unavailable):  # Claude then gets some messages twice.
+                self._seen.save(thread_id, seen, expires_at=expires_at)
+        return Notice(text="\n".join(around.problems)) if around.problems else None
+
+    def _seen_up_to(self, thread_id: str) -> str:
+        """Return the time up to which Claude has, or will get, the Slack thread's messages."""
+        seen = self._seen.get(thread_id)
+        summary = self._journal.summaries.get(seen.run_id) if seen else None
+        if not (seen and summary):
+            return "0"
+        ended_unread = summary.run.ended and not summary.run.usage.model_calls
+        return seen.after if ended_unread else seen.up_to
 
     def _reply(self, place: Place, reply: Notice | Update) -> None:
         try:
@@ -179,3 +247,8 @@ class SlackInbox:
 def _thread_id(place: Place, ts: str) -> str:
     """A message that is in no Slack thread begins one."""
     return f"{place.channel}-{place.thread_ts or ts}"
+
+
+def _awaits_approval(thread: Thread) -> bool:
+    pending = thread.pending(thread.queue[0]) if thread.queue else []
+    return any(call.kind == "approval" for call in pending)

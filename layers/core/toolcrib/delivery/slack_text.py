@@ -9,6 +9,9 @@ import re
 # Slack splits a message of over 4,000 characters wherever it likes. It may count an emoji as two.
 MAX_PART_UNITS = 3900
 
+# What Slack may unfurl.
+LINK = re.compile(r"[A-Za-z]{1,10}://\S*")
+
 _FENCE = "```"
 _CODE = re.compile(r"(```.*?(?:```|\Z)|`[^`\n]+`)", re.DOTALL)
 

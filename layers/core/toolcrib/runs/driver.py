@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable
+from contextlib import AbstractContextManager, ExitStack
 
 from toolcrib import tracing
 from toolcrib.access.keys import Keys
@@ -30,6 +31,7 @@ class Driver:
         discovery: Discovery,
         model_step: ModelStep,
         tool_step: ToolStep,
+        shown: Callable[[Progress], AbstractContextManager[object]],
         clock: Callable[[], float],
     ) -> None:
         self._journal = journal
@@ -38,6 +40,8 @@ class Driver:
         self._discovery = discovery
         self._model_step = model_step
         self._tool_step = tool_step
+        # Lets the outside see a run for as long as this worker is at it.
+        self._shown = shown
         self._clock = clock
         self.spawn: Spawn = in_background
         # Set when the process is to end: each run finishes its step and lets go of its lease.
@@ -48,6 +52,10 @@ class Driver:
 
         Whatever is left goes to the queue. Calling this twice, or at once, is harmless.
         """
+        with ExitStack() as showing:
+            self._advance(run_id, deadline, showing)
+
+    def _advance(self, run_id: str, deadline: float, showing: ExitStack) -> None:
         summary = self._journal.summaries.get(run_id)
         if summary is None or summary.run.ended:
             return
@@ -62,7 +70,7 @@ class Driver:
 
         lease = Lease(self._journal, thread, deadline, self.spawn)
         worked: dict[str, None] = {}
-        is_ours = True
+        is_ours, shown_id = True, None
         try:
             while not lease.is_over(run_id) and not self.stopping:
                 run = lease.thread.queue[0]
@@ -70,6 +78,10 @@ class Driver:
                 if lease.thread.due_at(run) > self._clock():
                     break
                 is_ours = self._journal.owners.take(run.id, run.accepted.process, run_id)
+                if is_ours and run.id != shown_id:
+                    showing.close()
+                    showing.enter_context(self._shown(run))
+                    shown_id = run.id
                 if not is_ours or self._try_step(lease, run) is Next.HAND_OVER:
                     break
                 if lease.is_over(run.id) and not lease.is_over(run_id):

@@ -47,9 +47,7 @@ class Runs:
     def start(self, caller: Caller, request: RunRequest, call: Json | None = None) -> Run:
         """Accept a message, or a direct call. From here on the run's alarm sees it to its end."""
         key = request.idempotency_key
-        seed = f"{caller.id}/{key}".encode() if key else secrets.token_bytes(16)
-        prefix = "job" if caller.name == QUEUE_CALLER else "run"
-        run_id = f"{prefix}_{hashlib.sha256(seed).hexdigest()[:32]}"
+        run_id = _run_id(caller, key)
         stored = e.Request.model_validate(request)
         accepted = e.Accepted(
             run=run_id,
@@ -92,6 +90,9 @@ class Runs:
                     self._journal.reload(thread.id)  # If there is no such thread, its files go.
                 if earlier := self._repeated(accepted):
                     return earlier
+
+    def has_started(self, caller: Caller, idempotency_key: str) -> bool:
+        return self._journal.summaries.get(_run_id(caller, idempotency_key)) is not None
 
     def summary(self, caller: Caller, run_id: str, *, or_approver: bool = False) -> RunSummary:
         """Return it to its owner or an admin, and if asked, to an approver that it has needed."""
@@ -195,6 +196,12 @@ class Runs:
         view = thread.view(run)
         self._journal.keep(thread)
         return view
+
+
+def _run_id(caller: Caller, key: str | None) -> str:
+    seed = f"{caller.id}/{key}".encode() if key else secrets.token_bytes(16)
+    prefix = "job" if caller.name == QUEUE_CALLER else "run"
+    return f"{prefix}_{hashlib.sha256(seed).hexdigest()[:32]}"
 
 
 def _pending(thread: Thread, run: Progress, call_id: str, kind: str) -> Call:
