@@ -7,10 +7,11 @@ from urllib.parse import urlencode
 import httpx2
 import pytest
 
+import toolcrib
 from tests.e2e.test_slack import event, make_bot, slack  # noqa: F401
 from tests.people.helpers import code_on, ended
 from tests.standin import call, say
-from toolcrib.access.caller import LOCAL
+from toolcrib.access.caller import LOCAL, Caller
 from toolcrib.catalog.admit import admit
 from toolcrib.operations import connections
 from toolcrib.operations.connections import TokenRequest, put_token
@@ -71,6 +72,27 @@ def test_a_connection_is_one_callers_and_one_users_until_it_is_removed(server, b
 
     assert "sign in" in read_inbox(bot, "ann")["content"]
     assert echo.received == []
+
+
+def test_the_client_connects_and_disconnects_a_user(server, bot, echo):
+    with toolcrib.Client(server.url, server.key("script")) as client:
+        client.store_token("inbox", "ann", "anns-token")
+        page = httpx2.post(client.sign_in_link("inbox", "bob"), data={"token": "bobs-token"})
+        client.confirm_sign_in(code_on(page), "bob")
+        client.call("inbox", user="ann")
+        client.disconnect("inbox", "ann")
+        assert "sign in" in client.call("inbox", user="ann").content
+        client.call("inbox", user="bob")
+
+    assert tokens_sent(echo) == ["Bearer anns-token", "Bearer bobs-token"]
+
+
+def test_a_key_for_one_person_reaches_no_other_persons_connection(app, server, echo, bot):
+    own = server.http(app.keys.create(Caller(name="anns", role="agent", user="ann"))[1])
+
+    assert own.put("/v1/connections/inbox", json={"user": "bob", "token": "x"}).status_code == 403
+    assert own.get("/v1/connections?user=bob").status_code == 403
+    assert own.delete("/v1/connections/inbox?user=bob").status_code == 403
 
 
 def test_an_admins_approval_does_not_change_whose_token_is_used(app, server, bot, echo):

@@ -6,6 +6,7 @@ import re
 import pytest
 
 from tests.standin import call, say
+from tests.unit.mcp.workshop import OverHttp
 from tests.unit.runs.test_attachments import file, ids_in
 from toolcrib.operations.direct_call import CallRequest, call_tool
 
@@ -48,6 +49,22 @@ def test_no_argument_names_another_user(crib, echo, how):
 
     assert "cannot set 'Sudo'" in reply.content
     assert echo.received == []
+
+
+def test_each_request_to_an_mcp_server_names_its_own_user(crib, request):
+    server = OverHttp()
+    request.addfinalizer(server.stop)
+    request.addfinalizer(crib.app.targets.close)
+    target = {"type": "mcp", "url": server.url, "tool": "any"}
+    crib.add({"name": "any", "input_schema": {}, "target": target, "read_only": True, "auth": SUDO})
+
+    for user in ("ann", "bob", "ann"):
+        crib.do(call_tool, "any", CallRequest(user=user))
+
+    headers = [each["headers"] for each in server.requests]
+    calls = [each["sudo"] for each in headers if each.get("mcp-method") == "tools/call"]
+    assert calls == ["ann", "bob", "ann"]
+    assert all("sudo" in each for each in headers)
 
 
 def test_an_approved_call_is_made_as_whoever_asked(crib, claude, echo):

@@ -64,6 +64,10 @@ class AsyncClient:
 
     search = _twin(Client.search)
     call = _twin(Client.call)
+    confirm_sign_in = _twin(Client.confirm_sign_in)
+    sign_in_link = _twin(Client.sign_in_link)
+    store_token = _twin(Client.store_token)
+    disconnect = _twin(Client.disconnect)
     loop = _awaited(Client.loop, AsyncLoop)
     start = _twin(Client.start)
     wait = _twin(Client.wait)
