@@ -96,6 +96,8 @@ class Conversation:
     calls: dict[str, Call] = field(default_factory=dict)
     tokens: int = 0
     media: Media = field(default_factory=Media)
+    # The calls of all its scripts. They add nothing to `tokens`, but every load reads them.
+    script_calls: int = 0
     # The tool behind each stored result, by id.
     stored: dict[str, str] = field(default_factory=dict)
     # The messages with results that Claude has not replied to yet, by their place in `messages`.
@@ -263,6 +265,7 @@ class Conversation:
         }
         script.rounds.append(list(calls.values()))
         script.awaited = len(calls)
+        self.script_calls += len(calls)
         self._open.pop(script.id, None)
         self._open |= calls
         self.calls |= calls

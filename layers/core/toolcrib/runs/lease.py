@@ -4,7 +4,7 @@ import secrets
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Any, TypeVar
 
@@ -38,6 +38,9 @@ class Lease:
     thread: Thread
     deadline: float
     spawn: Spawn
+    # The ids of calls that are to be held once the others have been made. They are judged last,
+    # so that they are not judged again with every batch.
+    put_off: set[str] = field(default_factory=set)
     _holds_lease: bool = False
     _has_worked: bool = False
 

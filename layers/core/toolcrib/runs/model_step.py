@@ -46,6 +46,8 @@ WORKER_CALL_S = 780
 MAX_ATTEMPTS = 10
 # A job takes this many failures in a row for an outage.
 _OUTAGE_FAILURES = 3
+# Once a segment's scripts have made this many calls, the next run begins a new one.
+_SEGMENT_SCRIPT_CALLS = 2000
 
 _NEW_INSTRUCTIONS = (
     "[The application that you serve has changed its instructions for this conversation. "
@@ -126,6 +128,8 @@ class ModelStep:
         if segment.model != run.settings.model or segment.tool_search != run.request.tool_search:
             return True
         if not run.began and conversation.awaits_server_tool:
+            return True
+        if not run.began and conversation.script_calls >= _SEGMENT_SCRIPT_CALLS:
             return True
         if not run.began and not _has_instructions(segment, run.settings.instructions):
             return True

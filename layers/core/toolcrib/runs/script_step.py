@@ -17,7 +17,9 @@ from toolcrib.runs.lease import Lease, Next
 from toolcrib.runs.report import writes_of
 from toolcrib.runs.results import LongResults, result_entry
 from toolcrib.runs.thread import Progress
+from toolcrib.scripts.history import TOO_MUCH
 from toolcrib.scripts.script import (
+    MAX_HISTORY_BYTES,
     RUN_SCRIPT,
     Answer,
     Finished,
@@ -75,7 +77,14 @@ class ScriptStep:
             timezone=run.request.timezone,
         )
         rounds = _Rounds(list(call.rounds), LongResults(self._blobs, folder))
-        return self._sandbox().advance(script, rounds)
+        try:
+            return self._sandbox().advance(script, rounds)
+        except _TooMuch:
+            return Finished(output="", error=TOO_MUCH)
+
+
+class _TooMuch(Exception):
+    """One round's results are more than a script may have. All of them might not fit in memory."""
 
 
 class _Rounds(Sequence[Round]):
@@ -91,10 +100,15 @@ class _Rounds(Sequence[Round]):
     def __getitem__(self, index: Any) -> Any:
         if isinstance(index, slice):
             return _Rounds(self._rounds[index], self._long_results)
-        return [
-            (ScriptCall(tool=call.tool, input=call.input), self._answer(call))
-            for call in self._rounds[index]
-        ]
+        answered: Round = []
+        room = MAX_HISTORY_BYTES
+        for call in self._rounds[index]:
+            answer = self._answer(call)
+            room -= len(answer.text)
+            if room < 0:
+                raise _TooMuch
+            answered.append((ScriptCall(tool=call.tool, input=call.input), answer))
+        return answered
 
     def _answer(self, call: Call) -> Answer:
         result = call.result

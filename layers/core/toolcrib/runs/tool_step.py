@@ -61,7 +61,8 @@ class ToolStep:
         allowed: list[tuple[Call, gate.Allow]] = []
         held, sign_ins = [], []
         is_connected = cache(partial(self._sign_in_waits.is_connected, run))
-        for call in (call for call in calls if not call.held):
+        unheld = (call for call in calls if not call.held)
+        for call in sorted(unheld, key=lambda call: call.id in lease.put_off):
             if len(allowed) == MAX_PARALLEL_CALLS:
                 break
             match self._judge(lease, run, call, is_connected):
@@ -76,6 +77,8 @@ class ToolStep:
                 case result:
                     lease.add(result)
         if allowed:
+            lease.put_off.update(entry.call_id for entry in held)
+            lease.put_off.update(entry.call_id for entry, _ in sign_ins)
             return self._make(lease, run, allowed)
         # Calls are held last, so that a wait begins when nothing else is left to do.
         lease.add(*held)
@@ -110,12 +113,6 @@ class ToolStep:
         )
         if call.starts and not (isinstance(verdict, gate.Allow) and _may_start_again(call, tool)):
             return call.abandon()
-        if isinstance(verdict, gate.Allow) and call.script and run.accepted.call:
-            # No model is behind this script, so each of its calls counts as a direct call.
-            try:
-                self._budgets.count_start(run.caller)
-            except RateLimited as exc:
-                return gate.Refuse(str(exc))
         return verdict
 
     def _read(self, lease: Lease, run: Progress, call: Call) -> e.Result:
@@ -131,6 +128,10 @@ class ToolStep:
     def _make(self, lease: Lease, run: Progress, batch: list[tuple[Call, gate.Allow]]) -> Next:
         if not _has_time(lease, [allow.tool for _, allow in batch]):
             return Next.HAND_OVER
+        if run.accepted.call and run.script_calls:
+            batch = batch[: self._count_starts(lease, run, len(batch))]
+            if not batch:
+                return Next.CONTINUE
         for call, allow in batch:
             flags = {"repeatable": _repeatable(allow.tool), "read_only": allow.tool.read_only}
             as_user = run.request.user if is_personal(allow.tool.auth) else None
@@ -150,6 +151,22 @@ class ToolStep:
             call = under_way.pop(future)
             lease.add(result_entry(self._blobs, lease.thread, run, call, future.result()))
         return Next.HAND_OVER if under_way else Next.CONTINUE
+
+    def _count_starts(self, lease: Lease, run: Progress, wanted: int) -> int:
+        """Count the calls of a script with no model as direct calls, and say how many may start.
+
+        If none may, the run is paused. Refusing them would leave a bulk change half made.
+        """
+        for counted in range(wanted):
+            try:
+                self._budgets.count_start(run.caller)
+            except RateLimited as exc:
+                if not counted:
+                    cause = f"{exc} (The script waits.)"
+                    lease.add(e.Retry(run=run.id, cause=cause, remedy="pause"))
+                    lease.pause(exc.retry_after_s)
+                return counted
+        return wanted
 
 
 def _is_script(lease: Lease, run: Progress, call: Call) -> bool:
