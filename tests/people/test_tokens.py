@@ -2,12 +2,14 @@
 
 import json
 import logging
+import re
 from urllib.parse import urlencode
 
 import httpx2
 import pytest
 
 import toolcrib
+from tests.e2e.test_chat_completions import Chat
 from tests.e2e.test_slack import event, make_bot, slack  # noqa: F401
 from tests.people.helpers import code_on, ended
 from tests.standin import call, say
@@ -189,12 +191,23 @@ def test_no_token_shows_anywhere_with_2000_users_connected(
         page = server.admin.get("/v1/connections", params={"cursor": cursor}).json()
         listed, cursor = listed + page["connections"], page["next_cursor"]
     assert len({each["user"] for each in listed}) == 2000
-    paths = (f"/v1/runs/{run['id']}/events", "/v1/export", "/v1/tools/inbox")
+    paths = (f"/v1/runs/{run['id']}/events", "/v1/export", "/v1/audit", "/v1/tools/inbox")
     shown = [server.admin.get(path).raise_for_status().text for path in paths]
     shown += [bot.put("/v1/connections/inbox", json={"user": "x", "token": "s3cret\n"}).text]
     shown += [json.dumps([run, listed, [each.body for each in claude.requests]]), caplog.text]
     shown += [path.read_text("latin-1") for path in home.rglob("*") if path.is_file()]
     assert not any("s3cret" in text for text in shown)
+
+
+def test_a_chat_takes_the_code_as_a_message_that_claude_never_gets(server, bot, claude, echo):
+    claude.script(call("inbox"), say("No mail."))
+    chat = Chat(server, user="ann")
+    link = re.search(r"\((http.+?)\)", chat.send("Mail?"))[1]
+    assert link in chat.send("AAAA-AAAA-AAAA-AAAA")
+    code = code_on(httpx2.post(link, data={"token": "anns-token"}))
+
+    assert chat.send(code) == "No mail."
+    assert code not in json.dumps([each.body for each in claude.requests])
 
 
 def test_slack_takes_the_code_only_from_whoever_asked(make_bot, slack, claude, echo):  # noqa: F811

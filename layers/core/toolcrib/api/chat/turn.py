@@ -20,6 +20,7 @@ from toolcrib.catalog.tool import Json
 from toolcrib.claude.media import MAX_FILES
 from toolcrib.claude.usage import Usage
 from toolcrib.errors import Conflict, Invalid, NotFound, ToolcribError
+from toolcrib.operations.connections import Confirmation, confirm_connection
 from toolcrib.operations.runs import settle
 from toolcrib.runs import recap
 from toolcrib.runs.agents import DEFAULT
@@ -131,6 +132,10 @@ class Turn:
     def _answer(self, answer: Answer) -> Run:
         runs, wait = self._app.runs, answer.wait
         self._cursor, self._earlier_usage = wait.cursor, wait.usage
+        if answer.sign_in_code:
+            with suppress(Invalid):  # The run then still waits, and the reply has its link again.
+                code = Confirmation(code=answer.sign_in_code, user=self._user)
+                confirm_connection(self._app, self._caller, code)
         if answer.verb == "decline" and not wait.call_ids:
             return runs.cancel(self._caller, wait.run_id)
         if answer.verb != "continue" and wait.call_ids:

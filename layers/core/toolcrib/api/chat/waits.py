@@ -28,6 +28,7 @@ _OFFERED = re.compile(rf"`decline ({_CODE})`")
 _ANSWER = re.compile(r"[`*]*(approve|decline|continue) +(\w+)[`*.!]*", re.IGNORECASE)
 # Sent on as a message, one of these would cancel the run that its writer means to let go on.
 _NEARLY = re.compile(r"\W*(y|yes|ok|okay|sure|approved?|continue|done)\W*", re.IGNORECASE)
+_SIGN_IN_CODE = re.compile(r"[A-Z2-9]{4}(-[A-Z2-9]{4}){3}")
 
 
 class Wait(BaseModel):
@@ -44,6 +45,8 @@ class Answer:
     wait: Wait
     # `approve`, `decline` or `continue`. An answer that lacks the right code counts as the last.
     verb: str
+    # The code from a sign-in's last page, if that is what the user has sent.
+    sign_in_code: str | None = None
 
 
 class Waits:
@@ -68,14 +71,15 @@ class Waits:
         if not codes or others or message.files:
             return None
         given = _ANSWER.fullmatch(message.text)
-        if not (given or _NEARLY.fullmatch(message.text)):
+        is_sign_in_code = _SIGN_IN_CODE.fullmatch(message.text)
+        if not (given or is_sign_in_code or _NEARLY.fullmatch(message.text)):
             return None
         # toolcrib's text ends the reply, so any code before the last is Claude's invention.
         if (wait := self._table.get(f"{self._scope}/{codes[-1]}")) is None:
             return None
         if given and given[2].upper() == codes[-1]:
             return Answer(wait, given[1].lower())
-        return Answer(wait, "continue")
+        return Answer(wait, "continue", message.text if is_sign_in_code else None)
 
 
 def without_codes(text: str, request: ChatRequest) -> str:
@@ -117,6 +121,11 @@ def _notice(run: Run, code: str) -> str:
 
 def _need(call: Pending, run: Run) -> str:
     tool = f"`{call.tool}`"
+    if call.kind == "sign_in":
+        return (
+            f"**[Sign in to {call.source}]({call.url})**, and then send the code from that page "
+            "as your next message. A code lasts for one try."
+        )
     if call.kind == "tool_result":
         return f"**The run `{run.id}` waits for an application to run {tool}.**"
     who = ", ".join(f"`{name}`" for name in call.approvers or ()) or "an admin"
