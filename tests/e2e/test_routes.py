@@ -90,12 +90,14 @@ def test_another_callers_ids_are_as_if_they_did_not_exist(claude, server, routes
     stranger = server.http(server.key("stranger", tools=("other_*",)))
     run = owner.post("/v1/runs", json={"message": "Pay.", "thread_id": "private"}).json()
     ids = {"id": run["id"], "thread_id": "private", "name": "payroll", "file_id": "0" * 32}
+    ids["source"] = "forge"
     answer = {"call_id": run["pending"][0]["call_id"]}
     bodies = {
         "approvals": answer | {"approve": True},
         "tool-results": answer | {"content": "Paid."},
         "claims": answer,
         "call": {},
+        "link": {"user": "ann"},
         "search": {"query": "payroll"},
     }
 
@@ -104,6 +106,8 @@ def test_another_callers_ids_are_as_if_they_did_not_exist(claude, server, routes
             if params and "threads" not in route:
                 continue
             options = {"json": bodies.get(route.rpartition("/")[2]), "params": params}
+            if route == "PUT /v1/connections/{source}":
+                options["json"] = {"user": "ann", "token": "any"}
             reply = send(stranger, route, ids, **options)
             if "{" in route:
                 assert reply.status_code == 404, route
