@@ -217,3 +217,14 @@ def test_a_run_with_no_script_does_not_load_the_sandbox(claude):
     )
 
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_a_script_gets_every_text_block_of_a_callers_result(crib, claude):
+    crib.add({"name": "ask_user", "input_schema": {"type": "object"}, "read_only": True})
+    claude.script(script('await call("ask_user", {})'), repeat)
+    run = crib.ask()
+
+    content = [{"type": "text", "text": json.dumps({"id": n})} for n in (1, 2)]
+    body = runs.CallerResult(call_id=run.pending[0].call_id, content=content, wait_seconds=0)
+
+    assert crib.finish(crib.do(runs.tool_result, run.id, body)).text == '{"id": 1}\n\n{"id": 2}'

@@ -17,6 +17,7 @@ from toolcrib.errors import Conflict, Invalid, Unavailable
 from toolcrib.operations import operation, page, position
 from toolcrib.operations.arrival import left_of
 from toolcrib.ports import ABSENT
+from toolcrib.runs.conversation import text_of
 from toolcrib.runs.events import Event, events_of
 from toolcrib.runs.models import MAX_WAIT_S, Decision, Label, Run, RunRequest
 from toolcrib.tables import Table
@@ -53,7 +54,8 @@ class CallerResult(BaseModel):
         if isinstance(self.content, str):
             content = self.content
         elif isinstance(self.content, list) and (blocks := list(map(_block, self.content))):
-            content = [b for b in blocks if b] if all(blocks) else to_json(self.content).decode()
+            known = [block for block in blocks if block]
+            content = _with_one_text(known) if all(blocks) else to_json(self.content).decode()
         else:
             content = to_json(self.content).decode()
         return ToolResult(content=content, is_error=self.is_error)
@@ -180,6 +182,11 @@ def settle(app: App, caller: Caller, run: Run, wait_s: float) -> Run:
             if time.monotonic() >= until:
                 break
     return run
+
+
+def _with_one_text(blocks: list[Json]) -> list[Json]:
+    """A script would take a last block of JSON for the whole result, and never see the others."""
+    return [text_block(text_of(blocks)), *(block for block in blocks if block["type"] != "text")]
 
 
 def _block(value: Any) -> Json | None:
