@@ -225,6 +225,23 @@ def test_a_sandbox_that_cannot_start_is_unavailable(tmp_path):
         LocalSandbox(tmp_path / "missing").advance(script("1"), [])
 
 
+def test_one_script_too_many_does_not_make_all_of_them_replay(monkeypatch):
+    monkeypatch.setattr("toolcrib.scripts.local._SURE_S", 60)  # However slow the machine is.
+    sandbox = LocalSandbox()
+    histories = {script(THREE_ROUNDS, id=str(number)): [] for number in range(MAX_KEPT + 1)}
+    replayed = set()
+    for _ in range(3):
+        for each, rounds in histories.items():
+            watched = Watched(rounds)
+            calls = sandbox.advance(each, watched).calls
+            rounds.append([(call, echo(call)) for call in calls])
+            if len(watched.read) > 1:
+                replayed.add(each.id)
+    sandbox.close()
+
+    assert replayed == {str(MAX_KEPT)}
+
+
 @on_linux
 def test_waiting_scripts_hold_few_processes_and_not_for_long(sandbox):
     others = workers()

@@ -19,6 +19,9 @@ MAX_RUNNING = 4
 MAX_KEPT = 8
 # Longer than most calls take, and far shorter than most approvals.
 KEEP_S = 60
+# A script keeps its place for this long. If the oldest always gave way, then with one script too
+# many, each would be closed just before its turn, and every round would be a replay.
+_SURE_S = 5
 _WAIT_FOR_TURN_S = 30
 
 
@@ -120,11 +123,19 @@ class LocalSandbox:
         if isinstance(outcome, Finished):
             return outcome
         with self._lock:
-            if self._pool and session.script not in self._kept:
+            if self._pool and session.script not in self._kept and self._has_a_place():
                 cleanup.pop_all()
                 self._kept[session.script] = session, time.monotonic() + self._keep_s
                 self._evict()
         return outcome
+
+    def _has_a_place(self) -> bool:
+        """Whether a place is free, or the oldest session may give way. The caller has the lock."""
+        if len(self._kept) < MAX_KEPT:
+            return True
+        _, expiry = next(iter(self._kept.values()))
+        kept_at = expiry - self._keep_s
+        return time.monotonic() - kept_at > _SURE_S
 
     def _evict(self) -> None:
         """Close the sessions that are too old or too many. The caller holds the lock."""
