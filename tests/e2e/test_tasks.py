@@ -3,7 +3,6 @@
 import time
 
 import httpx2
-import pytest
 
 from tests.benchmarks.tasks import relay
 from tests.benchmarks.tasks.outcomes import Project
@@ -24,8 +23,6 @@ def test_paging_through_300_issues_and_closing_20_is_cheap(gitea, claude):
     assert len(task.changes) == 20
     assert cost.input_tokens <= 15_000
     assert cost.decisions == 1
-    if cost.model_calls == 4:
-        pytest.xfail('The search for "edit an issue" misses its tool, which costs a model call.')
     assert cost.model_calls <= 3
 
 

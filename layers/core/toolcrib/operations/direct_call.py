@@ -107,7 +107,7 @@ def reply_of(run: Run) -> CallReply:
     if run.result:
         return CallReply(**dict(run.result), run_id=run.id)
     if run.ended:
-        why = f"The run {run.id} ended without a result. {run.error}"
+        why = f"The run {run.id} ended without a result. {run.error or ''}".strip()
     elif sign_in := next((call for call in run.pending if call.kind == "sign_in"), None):
         why = (
             f"The call waits for its user to sign in to {sign_in.source} at {sign_in.url} and hand "
