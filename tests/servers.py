@@ -23,7 +23,7 @@ class Received:
 class Echo(ThreadingHTTPServer):
     """Answers with the path and arguments, or with what `replies[path](arguments)` returns.
 
-    That may be text, JSON, or a pair of a status and either.
+    That may be text, bytes, JSON, or a pair of a status and one of those.
     """
 
     request_queue_size = 256
@@ -67,9 +67,13 @@ class _EchoHandler(BaseHTTPRequestHandler):
         default = {"path": url.path, "arguments": arguments}
         reply = self.server.replies.get(url.path, lambda _: default)(arguments)
         status, content = reply if isinstance(reply, tuple) else (200, reply)
-        data = (content if isinstance(content, str) else json.dumps(content)).encode()
+        if isinstance(content, bytes):
+            data, media_type = content, "application/zip"
+        else:
+            data = (content if isinstance(content, str) else json.dumps(content)).encode()
+            media_type = "text/plain; charset=utf-8"
         self.send_response(status)
-        self.send_header("Content-Type", "text/plain; charset=utf-8")
+        self.send_header("Content-Type", media_type)
         self.send_header("Content-Length", str(len(data)))
         self.end_headers()
         self.wfile.write(data)

@@ -14,6 +14,7 @@ from tests.aws.stack import Stack, aws, eventually, reachable, receive, zipped
 from tests.e2e.test_examples import blocks, shell
 from tests.standin import call, say
 from tests.standin.server import Server
+from tests.unit.runs.test_attachments import PNG, file
 
 WEBHOOK_KEY = "whsec_dGhlIGtleSBvZiB0aGUgdGVzdHMnIHdlYmhvb2s="
 ANY = {"type": "object"}
@@ -279,6 +280,18 @@ def test_deleting_a_thread_deletes_its_long_results(stack, claude, deployed_app)
     stack.api("DELETE", "v1/threads/t1")
 
     assert kept() == 0
+
+
+def test_an_attachment_reaches_claude_and_comes_back_through_the_gateway(stack, claude):
+    claude.policy = lambda request: say("Seen.")
+    body = {"message": "See.", "thread_id": "t2", "attachments": [file("a.png", "image/png", PNG)]}
+
+    run = stack.finished(stack.api("POST", "v1/runs", body)["id"])
+
+    assert body["attachments"][0]["data"] in json.dumps(claude.requests[-1].messages)
+    [info] = stack.api("GET", f"v1/runs/{run['id']}/events")["events"][0]["files"]
+    assert stack.http.get(f"v1/runs/{run['id']}/files/{info['id']}").content == PNG
+    stack.api("DELETE", "v1/threads/t2")
 
 
 def test_the_official_mcp_client_lists_searches_and_calls(stack, five_servers, service):

@@ -11,6 +11,8 @@ from tests.unit.runs.test_attachments import PNG, file
 from tests.unit.runs.test_results import image, texts_and_files
 from toolcrib import Client, cli
 from toolcrib.errors import Invalid, TooLarge
+from toolcrib.targets.mcp.results import to_result
+from toolcrib.targets.result import RawFile
 
 pytestmark = pytest.mark.usefixtures("words_only")
 
@@ -69,6 +71,38 @@ def test_a_download_is_nothing_that_a_browser_runs_or_a_stranger_gets(claude, se
     assert reply.headers["x-content-type-options"] == "nosniff"
     assert server.http(server.key("stranger")).get(path).status_code == 404
     assert server.admin.get(path.replace(run["id"], other.json()["id"])).status_code == 404
+
+
+@pytest.mark.parametrize("holds_a_secret", [False, True])
+def test_a_file_that_claude_cannot_read_can_be_fetched(
+    claude, server, echo, monkeypatch, holds_a_secret
+):
+    monkeypatch.setenv("TOOLCRIB_SECRET_SHOP", "dummy-secret-of-the-shop")
+    archive = b"PK\x03\x04\0\xff" + b"dummy-secret-of-the-shop" * holds_a_secret
+    echo.replies["/export"] = lambda _: archive
+    tool = echo.tool("export", read_only=True, auth={"type": "bearer", "secret": "shop"})
+    claude.script(call("export"), say("Exported."))
+    with Client(server.url, server.admin_key) as client:
+        client.add(tool)
+        run = client.ask("Export.")
+        [result] = [event for event in client.events(run.id) if event.type == "result"]
+
+    assert "left out" in result.text
+    if holds_a_secret:
+        assert result.files is None
+    else:
+        assert result.files[0].name == "export.zip"
+        reply = server.admin.get(f"/v1/runs/{run.id}/files/{result.files[0].id}")
+        assert reply.content == archive
+        assert reply.headers["content-type"] == "application/octet-stream"
+
+
+def test_an_mcp_tools_binary_resource_is_kept_beside_its_note():
+    resource = {"uri": "file:///a.zip", "mimeType": "application/zip", "blob": "UEsA"}
+    result = to_result({"content": [{"type": "resource", "resource": resource}]})
+
+    assert result.other_files == [RawFile("application/zip", b"PK\0")]
+    assert "other_files" not in result.model_dump_json()
 
 
 def test_the_cli_attaches_a_file_and_saves_one(claude, tmp_path):

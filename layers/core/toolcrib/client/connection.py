@@ -169,7 +169,7 @@ class Remote(Connection):
             raise self._error(response)
         result: type[R] = _type_hints(operation.function)["return"]
         if result is File:
-            return cast(R, File.of("download", response.content))
+            return cast(R, File.to_download("file", response.content))
         try:
             return result.model_validate_json(response.content)
         except ValidationError:

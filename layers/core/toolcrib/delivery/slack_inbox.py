@@ -46,15 +46,16 @@ _RETRY_AFTER_S, _GIVE_UP_AFTER_S = 15, 3600
 # Sent on as a message, one of these would cancel the run that its writer means to let go on. It
 # begins with a word of assent, or has nothing but emoji and punctuation.
 _ASSENT = re.compile(
-    r"[\W_]*(y|yes|yeah|yep|yup|ok|okay|sure|approved?|confirm(ed)?|lgtm|proceed|continue"
+    r"[\W_]*(y|yes|yeah|yep|yup|ok|okay|sure|approved?|confirm(ed)?|lgtm|proceed|continue|done"
     r"|go ahead|go for it|(please )?do it|(looks|sounds) good|ja|oui|s[ií]|sim)\b"
     r"|(:[\w+-]+:|[^\w:])*$",
     re.IGNORECASE,
 )
-_PRESS_A_BUTTON = (
-    "I am still waiting, and have not passed that on: only the buttons decide. Press Approve to go "
-    "ahead. To change something, press Decline and then write again."
-)
+_STILL_WAITING = "I am still waiting, and have not passed that on."
+_HOW_TO_GO_ON = {
+    "approval": "Press Approve to go ahead. To change something, press Decline and write again.",
+    "sign_in": "Sign in with the link above, and enter its code in the field there.",
+}
 
 log = logging.getLogger(__name__)
 
@@ -169,12 +170,16 @@ class SlackInbox:
         if not (speaker.is_member or self._settings.slack_allow_guests):
             return Notice(text="I only answer full members of this workspace.")
         thread = self._journal.find(caller.id, thread_id)
-        if thread and _awaits_approval(thread) and _ASSENT.match(message.text):
-            return Notice(text=_PRESS_A_BUTTON)
+        waits_for = _waits_for(thread) if thread else set()
+        remembers = thread is not None and not thread.conversation.is_closed_to(place.user)
+        if thread:
+            self._journal.keep(thread)
+        advice = [how for kind, how in _HOW_TO_GO_ON.items() if kind in waits_for]
+        if advice and _ASSENT.match(message.text):
+            return Notice(text=" ".join([_STILL_WAITING, *advice]))
 
         around = Surroundings(self._workspace(), message.team_id, message.bot_id)
         around.add_own(message.extras)
-        remembers = thread is not None and not thread.conversation.is_closed_to(place.user)
         seen_up_to = self._seen_up_to(thread_id) if remembers else "0"
         is_caught_up = place.thread_ts is None or around.add_earlier(
             place.channel, place.thread_ts, seen_up_to, message.ts, with_answers=not remembers
@@ -249,6 +254,5 @@ def _thread_id(place: Place, ts: str) -> str:
     return f"{place.channel}-{place.thread_ts or ts}"
 
 
-def _awaits_approval(thread: Thread) -> bool:
-    pending = thread.pending(thread.queue[0]) if thread.queue else []
-    return any(call.kind == "approval" for call in pending)
+def _waits_for(thread: Thread) -> set[str]:
+    return {call.kind for call in thread.pending(thread.queue[0])} if thread.queue else set()

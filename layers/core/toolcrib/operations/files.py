@@ -1,13 +1,10 @@
 """Fetching the files of a run."""
 
-import mimetypes
-
 from toolcrib.access.caller import Caller
 from toolcrib.bootstrap import App
 from toolcrib.errors import NotFound
 from toolcrib.operations import operation
 from toolcrib.runs.files import File, RunFiles
-from toolcrib.targets.content import media_type_of
 
 
 @operation("GET", "/v1/runs/{id}/files/{file_id}", "agent")
@@ -17,6 +14,4 @@ def get_file(app: App, caller: Caller, id: str, file_id: str) -> File:
     content = RunFiles(app.backend.blobs, summary.thread, id).get(file_id)
     if content is None:
         raise NotFound(f"The run has no file {file_id[:100]!r}.")
-    # The name and the type come from the bytes alone, so no label can make a browser run them.
-    extension = mimetypes.guess_extension(media_type_of(content)) or ".txt"
-    return File.of(file_id + extension, content)
+    return File.to_download(file_id, content)

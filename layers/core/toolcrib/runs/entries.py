@@ -256,7 +256,7 @@ class Result(_Entry):
     # The ids of its parts that were stored, and the pages of the documents that it shows.
     stored: list[str] = []
     pages: int = 0
-    # The images and documents that the tool returned, which the run's caller can fetch.
+    # The files that the tool returned, which the run's caller can fetch.
     files: list[FileInfo] = []
     # For a direct call or a script's call. Claude gets them as part of the content.
     headers: dict[str, str] = {}

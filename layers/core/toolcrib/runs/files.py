@@ -20,6 +20,7 @@ from toolcrib.targets.content import (
     text_block,
 )
 
+ANY_BYTES = "application/octet-stream"
 _TEXT_TYPE = re.compile(r"text/.+|application/(.+[+-])?(csv|json|ndjson|sql|toml|xml|yaml)")
 _WHAT_IS_TAKEN = "toolcrib takes PNG, JPEG, GIF and WebP images, PDFs, and text in UTF-8."
 
@@ -62,6 +63,13 @@ class File(BaseModel):
         """Label a file by its bytes or its name. Any other is taken for text, such as code."""
         guess = media_type_of(content) or mimetypes.guess_type(name)[0] or ""
         media_type = guess if _is_taken(guess) else "text/plain"
+        return cls(name=name, media_type=media_type, data=base64.b64encode(content).decode())
+
+    @classmethod
+    def to_download(cls, file_id: str, content: bytes) -> Self:
+        """The type and the name come from the bytes, so that no label makes a browser run them."""
+        media_type = media_type_of(content) or ("text/plain" if _is_text(content) else ANY_BYTES)
+        name = file_id + (mimetypes.guess_extension(media_type) or "")
         return cls(name=name, media_type=media_type, data=base64.b64encode(content).decode())
 
     @property

@@ -22,10 +22,10 @@ from toolcrib.errors import Unavailable
 from toolcrib.ports import Blobs
 from toolcrib.runs import entries as e
 from toolcrib.runs.conversation import Call, Conversation, text_of
-from toolcrib.runs.files import File, FileInfo, RunFiles
+from toolcrib.runs.files import ANY_BYTES, File, FileInfo, RunFiles
 from toolcrib.runs.outline import outline, whole_records
 from toolcrib.runs.thread import Progress, Thread
-from toolcrib.targets.content import page_count, text_block
+from toolcrib.targets.content import MAX_FILE_BYTES, page_count, text_block
 from toolcrib.targets.result import ToolResult
 
 # One result's text, and that of all the results of a turn: about 12,000 and 30,000 tokens.
@@ -108,10 +108,15 @@ def result_entry(
 
 def _keep_files(run_files: RunFiles, call: Call, result: ToolResult) -> list[FileInfo]:
     """Store a result's files for the caller. A failure raises nothing, as the call was made."""
+    sources = [block["source"] for block in _files(result)]
+    encoded = [(source["media_type"], source["data"]) for source in sources]
+    for other in result.other_files:
+        if len(other.content) <= MAX_FILE_BYTES:  # A larger one would not fit a reply.
+            encoded.append((other.media_type[:256], base64.b64encode(other.content).decode()))
     kept = []
-    for source in (block["source"] for block in _files(result)):
-        name = call.tool + (mimetypes.guess_extension(source["media_type"]) or "")
-        file = File(name=name, media_type=source["media_type"], data=source["data"])
+    for media_type, data in encoded:
+        name = call.tool + (mimetypes.guess_extension(media_type) or "")
+        file = File(name=name, media_type=media_type or ANY_BYTES, data=data)
         with suppress(Unavailable, OSError):
             kept.append(run_files.put(file))
     return kept

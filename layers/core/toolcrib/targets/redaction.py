@@ -11,7 +11,7 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from toolcrib.catalog.tool import Json
-from toolcrib.targets.result import ToolResult
+from toolcrib.targets.result import RawFile, ToolResult
 
 REDACTED = "[redacted]"
 # A shorter secret occurs by chance inside words, numbers and base64, so it counts only as a whole
@@ -106,7 +106,14 @@ class Redaction:
         content = result.content
         content = self.text(content) if isinstance(content, str) else [*map(self._block, content)]
         headers = {name: self.text(value) for name, value in result.headers.items()}
-        return result.model_copy(update={"content": content, "headers": headers})
+        files = [file for file in result.other_files if self._is_clean(file)]
+        changes = {"content": content, "headers": headers, "other_files": files}
+        return result.model_copy(update=changes)
+
+    def _is_clean(self, file: RawFile) -> bool:
+        """A secret cannot be cut out of a binary file, so a file that holds one is not kept."""
+        texts = [file.media_type, file.content.decode(errors="replace")]
+        return all(self.text(text) == text for text in texts)
 
     def _block(self, block: Json) -> Json:
         if block["type"] == "text":

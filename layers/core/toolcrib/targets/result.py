@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from urllib.parse import quote
 
 from pydantic import BaseModel, ConfigDict, Field
+from pydantic.json_schema import SkipJsonSchema
 
 from toolcrib import tracing
 from toolcrib.catalog.tool import Json, Tool
@@ -60,6 +61,12 @@ class CallContext:
         }
 
 
+@dataclass(frozen=True)
+class RawFile:
+    media_type: str
+    content: bytes = field(repr=False)
+
+
 class ToolResult(BaseModel):
     model_config = ConfigDict(frozen=True)
 
@@ -68,6 +75,8 @@ class ToolResult(BaseModel):
     is_error: bool = False
     # The headers of an HTTP reply that say something about its body, by their lower-case names.
     headers: dict[str, str] = Field({}, exclude_if=lambda headers: not headers)
+    # The files that became no image or document, such as a spreadsheet. A run keeps them.
+    other_files: SkipJsonSchema[list[RawFile]] = Field([], exclude=True)
 
     @classmethod
     def error(cls, message: str) -> "ToolResult":

@@ -12,7 +12,7 @@ from toolcrib.targets.download import MAX_DOWNLOAD_BYTES, Download, download
 from toolcrib.targets.http.encoding import essence, is_text
 from toolcrib.targets.http.headers import shown_headers
 from toolcrib.targets.redaction import Redaction
-from toolcrib.targets.result import ToolResult, doubt, timed_out, turned_away
+from toolcrib.targets.result import RawFile, ToolResult, doubt, timed_out, turned_away
 from toolcrib.targets.text import text_in
 
 MAX_REDIRECTS = 5
@@ -91,7 +91,9 @@ def _result(
 
     if response.is_success:
         if text is None:
-            return ToolResult(content=[media_block(reply.body, media_type)])
+            block = media_block(reply.body, media_type)
+            others = [RawFile(media_type, reply.body)] if block["type"] == "text" else []
+            return ToolResult(content=[block], other_files=others)
         if not text.strip():
             shown = _HEAD_HEADERS if response.request.method == "HEAD" else ("Location",)
             lines = [f"{name}: {value}" for name in shown if (value := response.headers.get(name))]

@@ -6,11 +6,12 @@ must not cost the others.
 
 import base64
 import json
+from contextlib import suppress
 from typing import Any
 
 from toolcrib.catalog.tool import Json
 from toolcrib.targets.content import media_block, text_block
-from toolcrib.targets.result import ToolResult
+from toolcrib.targets.result import RawFile, ToolResult
 from toolcrib.targets.text import text_in
 
 # Room for a few screenshots, and half of what one request to Claude may hold.
@@ -26,8 +27,23 @@ def to_result(result: Json) -> ToolResult:
     content = result.get("content") or []
     items = content if isinstance(content, list) else [content]
     blocks = [_block(item, text_only=failed) for item in items]
+    other_files = [] if failed else _other_files(items, blocks)
     blocks = [block for block in blocks if block["type"] != "text" or block["text"].strip()]
-    data: Any = result.get("structuredContent")
+    shown = _with_data(blocks, items, result.get("structuredContent"), failed)
+    return shown.model_copy(update={"other_files": other_files})
+
+
+def _other_files(items: list[Any], blocks: list[Json]) -> list[RawFile]:
+    files = []
+    for item, block in zip(items, blocks, strict=True):
+        if block["type"] == "text" and (encoded := _encoded(item)):
+            holder = item["resource"] if isinstance(item.get("resource"), dict) else item
+            with suppress(ValueError):
+                files.append(RawFile(str(holder.get("mimeType") or ""), base64.b64decode(encoded)))
+    return files
+
+
+def _with_data(blocks: list[Json], items: list[Any], data: Any, failed: bool) -> ToolResult:
     if _is_list_of(data, items):
         return _joined([text_block(_json(data["result"]))], failed)
     if data is None or (blocks and _repeats(data, items)):
