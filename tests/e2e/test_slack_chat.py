@@ -14,6 +14,7 @@ from tests.standin import call, cut_stream, fail, held, say
 from tests.unit.mcp.slack_standin import NEW_SCOPES
 from tests.unit.runs.test_attachments import PNG
 from tests.unit.runs.test_results import image, texts_and_files
+from toolcrib.catalog.admit import admit
 from toolcrib.delivery.slack_progress import EDIT_EVERY_S
 
 pytestmark = pytest.mark.usefixtures("words_only")
@@ -76,6 +77,19 @@ def test_messages_come_again_if_their_run_failed_before_claude_read_them(bot, sl
     ask(bot, slack, "try again", "3.000001")
 
     assert "The printer burns." in told(claude)
+
+
+def test_an_answer_from_one_users_results_is_not_read_back_for_another(bot, slack, claude, echo):
+    auth = {"type": "user_header", "name": "Sudo"}
+    bot.app.catalog.put([admit(echo.tool("payslip", read_only=True, auth=auth))])
+    claude.script(call("payslip"), say("You earn 4711."), say("Filed."))
+    slack.write(THREAD, "Payday is late.")
+    ask(bot, slack, "my pay?", "1.000002")
+
+    ask(bot, slack, "file this", "3.000001", user="UOTHER")
+
+    assert "Payday is late." in told(claude)
+    assert "You earn" not in json.dumps(claude.requests[-1].body)
 
 
 def test_a_forwarded_message_comes_with_its_author_and_files(bot, slack, claude, agreeable):

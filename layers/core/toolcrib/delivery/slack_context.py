@@ -51,13 +51,12 @@ class Surroundings:
                 self._lines.append({"note": problem})
         self._lines += [{"forwarded": each} for each in self._forwarded(message)]
 
-    def add_earlier(
-        self, channel: str, thread_ts: str, after: str, before: str, *, with_answers: bool
-    ) -> bool:
+    def add_earlier(self, channel: str, thread_ts: str, after: str, before: str) -> bool:
         """Add the thread's messages between two times. Return whether Slack gave them."""
         try:
             replies = self._workspace.replies(channel, thread_ts, after, before)
-            messages = [each for each in replies if with_answers or not self._is_own(each)]
+            # Claude has its own answers already, unless they hold another user's results.
+            messages = [each for each in replies if not self._is_own(each)]
         except ToolcribError as exc:
             note = f"The thread's earlier messages could not be read. {exc}"
             self._lines.insert(0, {"note": note})
@@ -99,8 +98,6 @@ class Surroundings:
         return {key: value for key, value in line.items() if value}
 
     def _author(self, message: Json) -> str:
-        if self._is_own(message):
-            return "you, the assistant"
         if message.get("bot_id") or not (user := message.get("user")):
             name = message.get("bot_profile", {}).get("name") or message.get("username")
             return f"the app {name}" if name else "an app"

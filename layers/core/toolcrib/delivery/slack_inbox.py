@@ -182,7 +182,7 @@ class SlackInbox:
         around.add_own(message.extras)
         seen_up_to = self._seen_up_to(thread_id) if remembers else "0"
         is_caught_up = place.thread_ts is None or around.add_earlier(
-            place.channel, place.thread_ts, seen_up_to, message.ts, with_answers=not remembers
+            place.channel, place.thread_ts, seen_up_to, message.ts
         )
         attachments = around.attachments()
         if not (message.text or attachments):
