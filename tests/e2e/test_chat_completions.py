@@ -11,6 +11,7 @@ import openai
 import pytest
 from PIL import Image
 
+from tests.people.helpers import code_on
 from tests.servers import eventually
 from tests.standin import call, calls, cut_stream, fail, held, say
 
@@ -248,6 +249,21 @@ def test_an_approval_covers_only_the_calls_that_were_shown(server, claude, shop)
     assert "outside this chat" in (again := chat.send(f"approve {code_in(last)}"))
     assert "Cancelled" in chat.send(f"decline {code_in(again)}")
     assert [received.arguments for received in shop.received] == [long]
+
+
+def test_a_sign_in_is_a_link_and_its_code_never_reaches_claude(server, claude, echo):
+    inbox = echo.tool("inbox", read_only=True, auth={"type": "user_token"})
+    server.admin.post("/v1/tools", json={"tools": [inbox]}).raise_for_status()
+    claude.script(call("inbox"), say("No mail."), say("Forked."))
+    chat = Chat(server, server.key("bot"), user="ada")
+    path = re.search(r"/connect/\w+", chat.send("Any mail?"))[0]
+    assert "unknown, used or expired" in chat.send("AAAA-BBBB-CCCC-DDDD")
+
+    code = code_on(server.http().post(path, data={"token": "adas-token"}))
+    assert chat.send(f"It says {code}.") == "No mail."
+    assert [each.headers["Authorization"] for each in echo.received] == ["Bearer adas-token"]
+    Chat(server, messages=chat.messages).send("Thanks.")
+    assert not any(code.encode() in request.raw for request in claude.requests)
 
 
 def test_a_reply_whose_time_is_up_can_be_continued(server, claude):

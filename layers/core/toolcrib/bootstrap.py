@@ -345,7 +345,8 @@ class App:
         from toolcrib.runs.follower import Follower
 
         caller.require("agent")
-        return Follower(self.journal, partial(self.runs.summary, caller, run_id), cursor)
+        summary = partial(self.runs.summary, caller, run_id, or_approver=True)
+        return Follower(self.journal, summary, cursor)
 
     def work(self, task: Task, deadline: float) -> None:
         """Do one task from the queue, and be done by the deadline."""

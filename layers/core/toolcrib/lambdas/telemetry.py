@@ -63,7 +63,6 @@ def observed(handler: Handler) -> Handler:
         try:
             return handler(event, context)
         finally:
-            tracing.flush()  # Lambda freezes the process as soon as the handler returns.
             _flush()
 
     traced = tracer.capture_lambda_handler(flushing, capture_response=False, capture_error=False)
@@ -84,5 +83,7 @@ def observed_server(api: "ASGIApp") -> "ASGIApp":
 
 
 def _flush() -> None:
+    """Lambda freezes the process as soon as it has answered."""
+    tracing.flush()
     if metrics.metric_set:
         metrics.flush_metrics()

@@ -133,9 +133,11 @@ class Turn:
         runs, wait = self._app.runs, answer.wait
         self._cursor, self._earlier_usage = wait.cursor, wait.usage
         if answer.sign_in_code:
-            with suppress(Invalid):  # The run then still waits, and the reply has its link again.
-                code = Confirmation(code=answer.sign_in_code, user=self._user)
-                confirm_connection(self._app, self._caller, code)
+            confirmation = Confirmation(code=answer.sign_in_code, user=self._user)
+            try:
+                confirm_connection(self._app, self._caller, confirmation)
+            except Invalid as exc:
+                self._note(str(exc))
         if answer.verb == "decline" and not wait.call_ids:
             return runs.cancel(self._caller, wait.run_id)
         if answer.verb != "continue" and wait.call_ids:
@@ -143,9 +145,12 @@ class Turn:
             try:
                 return runs.decide(self._caller, wait.run_id, wait.call_ids, decision)
             except (Conflict, NotFound):
-                if not self._wants_json:
-                    self._remark = "*(Your answer changed nothing, because the wait was over.)*"
+                self._note("Your answer changed nothing, because the wait was over.")
         return runs.summary(self._caller, wait.run_id).run
+
+    def _note(self, remark: str) -> None:
+        if not self._wants_json:
+            self._remark = f"*({remark})*"
 
     async def _follow(self, *, has_text: bool) -> AsyncGenerator[str]:
         """Yield Claude's text until the run ends or waits, or the time for a reply is up."""

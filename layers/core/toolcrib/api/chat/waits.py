@@ -26,15 +26,18 @@ _CODE_CHARS = 6
 _CODE = f"[{_LETTERS}]{{{_CODE_CHARS}}}"
 _OFFERED = re.compile(rf"`decline ({_CODE})`")
 _ANSWER = re.compile(r"[`*]*(approve|decline|continue) +(\w+)[`*.!]*", re.IGNORECASE)
+_SIGN_IN = "then reply with the code that the page shows"
+# What the last page of a sign-in shows.
+_SIGN_IN_CODE = re.compile(r"\b[A-Z2-9]{4}(-[A-Z2-9]{4}){3}\b", re.IGNORECASE)
 # Sent on as a message, one of these would cancel the run that its writer means to let go on.
 _NEARLY = re.compile(r"\W*(y|yes|ok|okay|sure|approved?|continue|done)\W*", re.IGNORECASE)
-_SIGN_IN_CODE = re.compile(r"[A-Z2-9]{4}(-[A-Z2-9]{4}){3}")
 
 
 class Wait(BaseModel):
     run_id: str
     # The calls that were shown whole. An approval covers no others.
     call_ids: list[str]
+    is_sign_in: bool
     # How far the chat has been told of the run, and of its tokens.
     cursor: str | None
     usage: Usage
@@ -45,7 +48,6 @@ class Answer:
     wait: Wait
     # `approve`, `decline` or `continue`. An answer that lacks the right code counts as the last.
     verb: str
-    # The code from a sign-in's last page, if that is what the user has sent.
     sign_in_code: str | None = None
 
 
@@ -60,7 +62,10 @@ class Waits:
         code = "".join(secrets.choice(_LETTERS) for _ in range(_CODE_CHARS))
         shown = _fitting([call for call in run.pending if _is_for_the_user(call)])
         ids = [call.call_id for call in shown]
-        wait = Wait(run_id=run.id, call_ids=ids, cursor=cursor, usage=run.usage)
+        is_sign_in = not shown and any(call.kind == "sign_in" for call in run.pending)
+        wait = Wait(
+            run_id=run.id, call_ids=ids, is_sign_in=is_sign_in, cursor=cursor, usage=run.usage
+        )
         self._table.save(f"{self._scope}/{code}", wait, expires_at=self._expires_at)
         return _question(shown, run, code) if shown else _notice(run, code)
 
@@ -70,21 +75,22 @@ class Waits:
         message, *others = request.new
         if not codes or others or message.files:
             return None
-        given = _ANSWER.fullmatch(message.text)
-        is_sign_in_code = _SIGN_IN_CODE.fullmatch(message.text)
-        if not (given or is_sign_in_code or _NEARLY.fullmatch(message.text)):
-            return None
         # toolcrib's text ends the reply, so any code before the last is Claude's invention.
         if (wait := self._table.get(f"{self._scope}/{codes[-1]}")) is None:
             return None
+        if wait.is_sign_in and (found := _SIGN_IN_CODE.search(message.text)):
+            return Answer(wait, "continue", sign_in_code=found[0])
+        given = _ANSWER.fullmatch(message.text)
         if given and given[2].upper() == codes[-1]:
             return Answer(wait, given[1].lower())
-        return Answer(wait, "continue", message.text if is_sign_in_code else None)
+        return Answer(wait, "continue") if given or _NEARLY.fullmatch(message.text) else None
 
 
 def without_codes(text: str, request: ChatRequest) -> str:
     """Take out every code that the request quotes, for a text that Claude will read."""
     codes = {code for message in request.messages for code in _OFFERED.findall(message.text)}
+    if any(_SIGN_IN in message.text for message in request.messages):
+        text = _SIGN_IN_CODE.sub("(code)", text)
     return re.sub(_CODE, lambda found: "(code)" if found[0] in codes else found[0], text)
 
 
@@ -122,10 +128,7 @@ def _notice(run: Run, code: str) -> str:
 def _need(call: Pending, run: Run) -> str:
     tool = f"`{call.tool}`"
     if call.kind == "sign_in":
-        return (
-            f"**[Sign in to {call.source}]({call.url})**, and then send the code from that page "
-            "as your next message. A code lasts for one try."
-        )
+        return f"**To use `{call.source}` as you, [sign in]({call.url})**, {_SIGN_IN}."
     if call.kind == "tool_result":
         return f"**The run `{run.id}` waits for an application to run {tool}.**"
     who = ", ".join(f"`{name}`" for name in call.approvers or ()) or "an admin"
