@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import Base64Bytes, BaseModel, ConfigDict, Field
 
 from toolcrib.access.caller import Caller
 from toolcrib.bootstrap import App
@@ -44,6 +44,8 @@ class ImportRequest(_Import):
     settings: SourceSettings
     shares_filters: bool = False
     """The filters are for several sources, so one that matches nothing here gets only a note."""
+    document: Base64Bytes | None = Field(None, exclude_if=lambda content: content is None)
+    """A file of definitions or an OpenAPI document, in base64, in place of a location."""
 
 
 class _Step(_Request):
@@ -104,8 +106,9 @@ def get_source(app: App, caller: Caller, name: str) -> Source:
 
 @operation("PUT", "/v1/sources/{name}", "admin")
 def import_source(app: App, caller: Caller, name: str, body: ImportRequest) -> Report:
-    """Import a source from the `location` or MCP `server` in its settings."""
+    """Import a source from a `document`, or the `location` or MCP `server` in its settings."""
     from toolcrib.sources.sync import Job
+    from toolcrib.sources.upload import import_document
 
     job = Job(
         caller,
@@ -115,6 +118,8 @@ def import_source(app: App, caller: Caller, name: str, body: ImportRequest) -> R
         shares_filters=body.shares_filters,
         show=body.show,
     )
+    if body.document is not None:
+        return import_document(app.imports, app.sources, job, body.settings, body.document)
     return app.imports.load(job, body.settings)
 
 
