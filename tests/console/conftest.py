@@ -1,22 +1,30 @@
-import os
 from urllib.parse import urlsplit
 
 import pytest
 
 from tests.console import shop
-from tests.console.browser import CHROMIUM, chromium, sign_in
+from tests.console.browser import WINDOW, chromium, new_tab, sign_in
 
 
 # Not the whole session: Playwright keeps an event loop running in this thread.
 @pytest.fixture(scope="package")
 def browser():
-    if not CHROMIUM:
-        (pytest.fail if os.environ.get("CI_NEEDS_DATA") else pytest.skip)("Chromium is missing")
-    from playwright.sync_api import expect
-
-    expect.set_options(timeout=20_000)
     with chromium() as browser:
         yield browser
+
+
+@pytest.fixture(scope="package")
+def shared_tab(browser):
+    """A new tab costs a process and cold caches, which is more than most tests take."""
+    return new_tab(browser)
+
+
+@pytest.fixture
+def own_tab(browser):
+    """Becomes `page`, for a test that adds a listener, a script or a clock, since those stay."""
+    tab = new_tab(browser)
+    yield tab
+    tab.context.close()
 
 
 @pytest.fixture
@@ -30,18 +38,34 @@ def stocked(server, echo):
 
 
 @pytest.fixture
-def page(browser, server):
+def page(request, server):
     """Fails its test on a request to another origin, or an error that is not in `page.allowed`."""
-    page = browser.new_page()
+    page = request.getfixturevalue("own_tab" if "own_tab" in request.fixturenames else "shared_tab")
     page.allowed, errors, origins = [], [], set()
-    page.on("pageerror", lambda error: errors.append(str(error)))
-    page.on("console", lambda m: m.type in ("error", "warning") and errors.append(m.text))
-    page.on("request", lambda request: origins.add(urlsplit(request.url).netloc))
+    listeners = {
+        "pageerror": lambda error: errors.append(str(error)),
+        "console": lambda m: m.type in ("error", "warning") and errors.append(m.text),
+        "request": lambda request: origins.add(urlsplit(request.url).netloc),
+    }
+    for event, listener in listeners.items():
+        page.on(event, listener)
     yield page
     own = urlsplit(page.url).netloc
-    page.close()
+    page.evaluate("origin === 'null' || sessionStorage.clear()")
+    for event, listener in listeners.items():
+        page.remove_listener(event, listener)
+    _reset(page)
     assert [error for error in errors if not any(text in error for text in page.allowed)] == []
     assert origins == {own}
+
+
+def _reset(page):
+    page.goto("about:blank")
+    page.unroute_all()
+    page.set_viewport_size(WINDOW)
+    page.context.set_offline(False)
+    for popup in page.context.pages[1:]:
+        popup.close()
 
 
 @pytest.fixture

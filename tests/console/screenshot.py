@@ -9,6 +9,11 @@ from tests.console import shop
 from tests.console.browser import sign_in
 
 PICTURE = Path(__file__).parents[2] / "docs" / "console.png"
+ANSWER = """I refunded **$64.00** for the Arc desk lamp on order 48213, and emailed the customer.
+
+- The refund is `re_7Hq2`.
+- The other two items were delivered intact, and stay charged.
+"""
 
 
 def after(seconds, reply):
@@ -18,7 +23,8 @@ def after(seconds, reply):
 def test_take_the_screenshot(browser, server, stocked, claude, echo):
     claude.script(shop.say("Ready."))
     shop.ask(server)  # Keeps imports out of the timeline.
-    claude.script(*map(after, [0.7, 0.9, 0.8, 1.1, 0.8, 1.3], shop.refund_script()))
+    script = [*shop.refund_script()[:-1], shop.say(ANSWER)]
+    claude.script(*map(after, [0.7, 0.9, 0.8, 1.1, 0.8, 1.3], script))
     pauses = {"get_order": 0.2, "get_shipment": 0.5, "create_refund": 0.6, "send_email": 0.3}
     echo.replies = {f"/{name}": after(seconds, {"ok": True}) for name, seconds in pauses.items()}
     run = shop.ask(server, shop.MESSAGE)

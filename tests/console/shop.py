@@ -1,5 +1,9 @@
 """A made-up shop's tools, and a scripted run that uses them."""
 
+import io
+
+from PIL import Image
+
 from tests.standin import call, calls, say
 
 MESSAGE = "Order 48213 arrived with a broken lamp. Refund that item and tell the customer."
@@ -69,6 +73,13 @@ def refund_script():
         call("support__send_email", {"customer_id": "cus_204", "template": "refund_issued"}),
         say(ANSWER),
     ]
+
+
+def picture():
+    """A PNG that is 40 pixels wide."""
+    file = io.BytesIO()
+    Image.new("RGB", (40, 30), "teal").save(file, "PNG")
+    return file.getvalue()
 
 
 def ask(server, message="Hello.", **fields):

@@ -53,6 +53,7 @@ def test_any_of_many_calls_are_decided_together_on_a_card_that_stays(
     assert paid(echo) == [2, 3]
 
 
+@pytest.mark.usefixtures("own_tab")
 def test_a_thousand_calls_fit_one_card_and_take_one_request(page, visit, server, claude):
     code = 'import asyncio\nawait asyncio.gather(*[call("pay", {"n": n}) for n in range(1000)])'
     claude.script(call("run_script", {"code": code}), say("Done."))
@@ -98,6 +99,7 @@ def test_a_click_aimed_at_cancel_cancels_though_a_card_has_appeared(
         route.continue_()
 
     page.route("**/v1/runs/run_*", begin_to_wait_in_the_middle_of_a_poll, times=1)
+    page.evaluate("document.dispatchEvent(new Event('visibilitychange'))")  # It polls at once.
     expect(button(page, "Approve")).to_be_in_viewport()
     card = middle(button(page, "Approve"))
     expect(page.locator(".step.wait")).to_be_visible()
@@ -193,6 +195,7 @@ class TestADayLater:
 
 
 @with_and_without_text
+@pytest.mark.usefixtures("own_tab")
 def test_a_message_declines_no_call_that_the_page_has_not_shown(page, visit, server, claude, text):
     claude.script(say("Hello."), payments(1, text=text), say("As you wish."))
     ask(server, thread_id="t")

@@ -24,7 +24,7 @@ def test_a_fruitless_search_is_mended_with_a_hint_and_stays_marked(
     ask(server)
     visit("fix")
 
-    page.get_by_label("Tool for chargeback").fill(name)
+    page.get_by_label("Tool for chargeback").press_sequentially(name)
     button(page, "Add as hint").click()
     expect(page.locator(".mend")).to_contain_text("mended")
     page.reload()

@@ -1,5 +1,6 @@
 """The chat's threads, and what it keeps for its reader."""
 
+import pytest
 from playwright.sync_api import expect
 
 from tests.console.browser import button, go, write
@@ -19,6 +20,7 @@ def test_threads_are_paged_newest_first_under_their_first_messages(page, visit, 
     expect(titles).to_have_text(["Question 1", "Question 0"])
 
 
+@pytest.mark.usefixtures("own_tab")
 def test_a_message_from_elsewhere_appears_with_a_cue_and_sending_scrolls_down(
     page, visit, server, claude
 ):

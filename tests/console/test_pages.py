@@ -75,6 +75,7 @@ def test_every_page_works_under_a_stage(page, server, stocked, claude, echo, sla
         fits(page)
 
 
+@pytest.mark.usefixtures("own_tab")
 def test_ten_thousand_tools_are_paged_and_filtered(page, visit, app):
     app.catalog.put(
         [

@@ -45,12 +45,18 @@ export async function getAll(route, field, query = {}) {
 }
 
 export async function send(method, route, body) {
-  const headers = { Authorization: `Bearer ${key.get()}`, "Content-Type": "application/json" };
-  const request = { method, headers, body: body && JSON.stringify(body), cache: "no-store" };
-  const response = await fetch(`v1/${route}`, request).catch(() => {
+  const response = await request(method, route, { body });
+  return JSON.parse(await response.text(), exactIntegers);
+}
+
+// Resolves to a successful response, whose body is yet to be read.
+export async function request(method, route, { body, accept = "*/*", signal } = {}) {
+  const headers = { Authorization: `Bearer ${key.get()}`, Accept: accept, "Content-Type": "application/json" };
+  const options = { method, headers, body: body && JSON.stringify(body), cache: "no-store", signal };
+  const response = await fetch(`v1/${route}`, options).catch(() => {
     throw new Error("The server could not be reached.");
   });
-  if (response.ok) return JSON.parse(await response.text(), exactIntegers);
+  if (response.ok) return response;
   const { status } = response;
   const { detail = `The server answered with ${status}.` } = await response.json().catch(() => ({}));
   if (status === 401) dispatchEvent(new CustomEvent("refused", { detail }));

@@ -1,23 +1,29 @@
 // Following a run as it goes, with a card for the calls that it waits on.
 
 import { get, path, send } from "./api.js";
+import { markdown } from "./markdown.js";
 import { approvalCard, resultCard } from "./pending.js";
+import { stream } from "./stream.js";
 import { fill, h, problem } from "./ui.js";
 
 const AT_WORK_MS = 400;
 // Someone may answer elsewhere.
 export const WAITING_MS = 3000;
 
+// After these, the text so far was taken back or has become a step.
+const ENDS_DRAFT = ["text_discard", "model_call", "search", "call"];
+
 export const hasEnded = (run) => !["queued", "running", "waiting"].includes(run.status);
 const nameOf = (call) => `${call.kind} ${call.call_id}`;
 
 // Calls `show(run, events, complete)` now and after each change, until the events are complete or
 // the page is left. `around` wraps each change to the page. Resolves to `cards`, the element that
-// holds the pending calls, and to functions that read the run again and cancel it.
+// holds the pending calls, to `draft`, which holds the text that Claude is writing, and to functions
+// that read the run again and cancel it.
 export async function follow(id, signal, show, around = (change) => change()) {
   const [events, carded] = [[], new Set()];
-  const [pending, trouble] = [h(".stack"), h("")];
-  let cursor, run, wake, shown;
+  const [pending, trouble, draft] = [h(".stack"), h(""), h(".draft")];
+  let cursor, run, wake, shown, listening, isStale;
   let reading = Promise.resolve();
 
   async function post(route, body) {
@@ -59,6 +65,7 @@ export async function follow(id, signal, show, around = (change) => change()) {
     if (state === shown) return;
     shown = state;
     around(() => {
+      if (run.status !== "running") stopListening();
       show(run, events, !cursor);
       drawCards();
     });
@@ -66,23 +73,52 @@ export async function follow(id, signal, show, around = (change) => change()) {
   // One read at a time, or two would add the same events.
   const refresh = () => (reading = reading.then(read, read));
 
+  // The stream brings Claude's text. Its other events only say that the run should be read again.
+  async function listen() {
+    const own = (listening = new AbortController());
+    let text = "";
+    await stream(id, cursor, AbortSignal.any([signal, own.signal]), (batch) => {
+      own.isLive = true;
+      const before = text;
+      for (const event of batch) {
+        if (event.type === "text_delta") text += event.text;
+        else isStale = true;
+        if (ENDS_DRAFT.includes(event.type)) text = "";
+      }
+      if (text !== before) around(() => fill(draft, text && markdown(text)));
+      if (isStale) wake?.();
+    });
+    if (listening === own) listening = null;
+  }
+  function stopListening() {
+    listening?.abort();
+    listening = null;
+    fill(draft);
+  }
+
   async function poll() {
     while (cursor) {
-      const idle = run.status === "waiting" || trouble.firstChild || document.hidden;
-      await new Promise((resolve) => setTimeout((wake = resolve), idle ? WAITING_MS : AT_WORK_MS));
+      // A browser has six connections to a server, so no hidden tab or queued run may hold one.
+      if (document.hidden) stopListening();
+      else if (run.status === "running" && !listening) listen();
+      const idle = run.status === "waiting" || listening?.isLive || trouble.firstChild || document.hidden;
+      if (!isStale) await new Promise((resolve) => setTimeout((wake = resolve), idle ? WAITING_MS : AT_WORK_MS));
       if (signal.aborted) return;
+      isStale = false;
       try {
         await refresh();
         fill(trouble);
       } catch (error) {
         const gone = error.status === 404;
         fill(trouble, problem(gone ? error.message : `${error.message} Trying again.`));
-        if (gone) return;
+        if (gone) break;
       }
     }
+    stopListening();
   }
 
   await refresh();
   poll();
-  return { cards: h(".stack.controls", pending, trouble), refresh, cancel: () => post("cancel") };
+  document.addEventListener("visibilitychange", () => wake?.(), { signal });
+  return { cards: h(".stack.controls", pending, trouble), draft, refresh, cancel: () => post("cancel") };
 }

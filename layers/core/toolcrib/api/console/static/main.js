@@ -2,6 +2,7 @@
 
 import { get, key } from "./api.js";
 // Pages load with the console. A browser never retries a module that once failed to load.
+import agents from "./pages/agents.js";
 import audit from "./pages/audit.js";
 import chat from "./pages/chat.js";
 import fix from "./pages/fix.js";
@@ -19,6 +20,7 @@ const ROLES = ["search", "agent", "admin"];
 const PAGES = {
   tools: ["Tools", "search"],
   sources: ["Sources", "admin"],
+  agents: ["Agents", "admin"],
   search: ["Search", "search"],
   chat: ["Chat", "agent"],
   runs: ["Runs", "admin"],
@@ -27,7 +29,7 @@ const PAGES = {
   usage: ["Usage", "admin"],
 };
 const DETAILS = { tools: ["tool", "search"], runs: ["run", "agent"] };
-const MODULES = { audit, chat, fix, run, runs, search, sources, tool, tools, usage };
+const MODULES = { agents, audit, chat, fix, run, runs, search, sources, tool, tools, usage };
 
 const brand = () => h("span.brand", "toolcrib");
 let me, visit;

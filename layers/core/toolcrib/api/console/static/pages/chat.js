@@ -1,12 +1,19 @@
 import { drafts, get, path, send } from "../api.js";
+import { attachmentOf, checkSize, drawFiles, tray } from "../files.js";
 import { WAITING_MS, follow, hasEnded } from "../follow.js";
+import { answerOf } from "../markdown.js";
 import { drawSteps, stepsOf } from "../timeline.js";
 import { action, count, empty, fill, h, load, pager, problem, runLink, when } from "../ui.js";
 
 const TURNS_AT_ONCE = 10;
 const THREADS_A_PAGE = 20;
+const NO_AGENT = "default";
 
 const nonce = () => crypto.getRandomValues(new Uint32Array(4)).join("-");
+function timezone() {
+  const { timeZone } = Intl.DateTimeFormat().resolvedOptions();
+  return timeZone === "Etc/Unknown" ? undefined : timeZone;
+}
 const page = document.documentElement;
 const atEnd = () => page.scrollHeight - page.scrollTop - page.clientHeight < 80;
 const toEnd = () => (page.scrollTop = page.scrollHeight);
@@ -15,31 +22,44 @@ async function threadLinks(current, cursor) {
   const { threads, next_cursor } = await get("threads", { cursor, limit: THREADS_A_PAGE });
   const links = threads.map(({ thread_id: id, created_at, first_message }) =>
     h("a", { href: path`#/chat/${id}`, title: id, ariaCurrent: id === current ? "page" : null },
-      h("span.clip", first_message), h("small.muted", when(created_at))));
+      h("span.clip", first_message || "Files"), h("small.muted", when(created_at))));
   return [links, next_cursor];
 }
 
 // Resolves to a message with its run. The element has the `run`, and `refresh` and `cancel`.
 async function turn({ run_id, message }, signal, around) {
   const [steps, answer, controls] = [h(".card.timeline"), h(".stack", { ariaLive: "polite" }), h("")];
-  const article = h("article.stack", h("p.prose.said", message), steps, controls, answer,
+  const [attached, returned] = [h(".files.end"), h(".files")];
+  const article = h("article.stack", h("p.prose.said", message), attached, steps, returned, controls, answer,
     h("small", runLink(run_id, "Timeline")));
   // Claude's text beside its calls is a step. Its last text is the answer.
   const keep = (step) => step.kind !== "model" || (step.said.length > 0 && step.chose.length > 0);
   function show(run, events, complete) {
     drawSteps(steps, stepsOf(events, complete), keep);
+    drawFiles(attached, run_id, events.filter((event) => event.type === "message"));
+    drawFiles(returned, run_id, events.filter((event) => event.type !== "message"));
     if (article.run?.status !== run.status) {
-      fill(answer, run.text && h("p.prose", run.text), run.error && problem(run.error),
+      fill(answer, run.text && answerOf(run), run.error && problem(run.error),
         ["queued", "running"].includes(run.status) && h("p.muted.live", "Working…"));
     }
     article.run = run;
   }
   await load(controls, async () => {
-    const { cards, refresh, cancel } = await follow(run_id, signal, show, around);
+    const { cards, draft, refresh, cancel } = await follow(run_id, signal, show, around);
+    answer.before(draft);
     Object.assign(article, { refresh, cancel });
     return cards;
   });
   return article;
+}
+
+// The key's agents. The thread's own is there even if the list is not, so that a message never
+// goes out with no agent unasked.
+async function agentChoice(current, onchange) {
+  const { data = [] } = await get("models").catch(() => ({}));
+  const names = [...new Set([NO_AGENT, ...data.map((model) => model.id), current])];
+  const option = (value) => h("option", { value, selected: value === current }, value === NO_AGENT ? "No agent" : value);
+  return h("select", { ariaLabel: "Agent", hidden: names.length === 1, onchange }, names.map(option));
 }
 
 // What a new message does to the run that is first in the thread's queue.
@@ -111,11 +131,24 @@ export default async function chat({ id, signal }) {
 
   // Sending the same text again after a lost reply must not start a second run.
   let idempotency_key = nonce();
+  const renewKey = () => (idempotency_key = nonce());
+  const attachments = tray(renewKey);
+  const picker = h("input", {
+    type: "file", multiple: true, hidden: true,
+    onchange() {
+      attachments.add(picker.files);
+      picker.value = "";
+    },
+  });
   const input = h("textarea", {
     rows: 2, autofocus: true, ariaLabel: "Message", placeholder: "Message Claude", value: drafts.get(id),
     oninput() {
-      idempotency_key = nonce();
+      renewKey();
       drafts.set(id, input.value);
+    },
+    onpaste({ clipboardData }) {
+      // Text that is copied from a document often comes with a picture of itself.
+      if (!clipboardData.getData("text")) attachments.add(clipboardData.files);
     },
     onkeydown(event) {
       if (event.key !== "Enter" || event.shiftKey || event.isComposing) return;
@@ -124,13 +157,20 @@ export default async function chat({ id, signal }) {
     },
   });
   const submit = action("button.primary", "Send", async () => {
-    const [message, warned] = [input.value, effect.textContent];
-    if (!message.trim()) return;
+    const [message, files, warned] = [input.value, attachments.files(), effect.textContent];
+    if (!message.trim() && !files.length) return;
+    checkSize(files);
+    const body = {
+      message, thread_id, idempotency_key, wait_seconds: 0, timezone: timezone(),
+      agent: agent.value === NO_AGENT ? null : agent.value,
+      attachments: await Promise.all(files.map(attachmentOf)),
+    };
     await Promise.all([catchUp(), ...unended().map((each) => each.refresh())]);
     if (effect.textContent && effect.textContent !== warned) {
       throw new Error("A call has begun to wait, so the message was not sent. Look at it first.");
     }
-    await send("POST", "runs", { message, thread_id, wait_seconds: 0, idempotency_key });
+    await send("POST", "runs", body);
+    attachments.remove(files);
     if (input.value === message) input.value = "";
     drafts.set(id, "");
     if (signal.aborted) return;
@@ -147,6 +187,8 @@ export default async function chat({ id, signal }) {
 
   listThreads();
   await showEarlier();
+  const agent = await agentChoice(turns.lastChild?.run?.agent ?? NO_AGENT, renewKey);
+  const attach = h("button", { onclick: () => picker.click() }, "Attach");
   setTimeout(() => signal.aborted || toEnd());
   // A failure here is passed over. The next read, or sending, tries again.
   const timer = setInterval(() => {
@@ -156,5 +198,6 @@ export default async function chat({ id, signal }) {
   return h(".chat",
     h("aside", h("a.button", { href: "#/chat" }, "New thread"), threads),
     h(".thread", more, !id && welcome, turns,
-      h(".composer", cue, effect, h(".ask", input, cancel, submit))));
+      h(".composer", cue, effect, attachments.list, h(".ask", input, cancel, submit),
+        h(".row.options", attach, picker, agent))));
 }

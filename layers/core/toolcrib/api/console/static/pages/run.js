@@ -1,4 +1,6 @@
+import { drawFiles } from "../files.js";
 import { follow, hasEnded } from "../follow.js";
+import { answerOf } from "../markdown.js";
 import { drawSteps, stepsOf } from "../timeline.js";
 import {
   action, badge, duration, facts, fill, h, number, problem, section, tokensIn, when,
@@ -24,19 +26,21 @@ function totals(run, events, steps) {
 
 export default async function run({ id, signal }) {
   const [status, top, steps, outcome] = [h(".row.muted"), h(".stack"), h(".card.timeline"), h("")];
+  const files = h(".files");
   // It has a place of its own at the top, where no card can come to lie.
   const cancel = action("button", "Cancel run", () => followed.cancel());
   const followed = await follow(id, signal, (run, events, complete) => {
     const timeline = stepsOf(events, complete);
     cancel.hidden = hasEnded(run);
     fill(status, badge(run.status), h("span.mono", run.id),
-      h("span.end", run.caller, run.user && ` for ${run.user}`, " · ", when(run.created_at)));
+      h("span.end", run.caller, run.user && ` for ${run.user}`, run.agent && ` · ${run.agent}`, " · ", when(run.created_at)));
     fill(top, h("h1.prose.message", events[0]?.text), run.error && problem(run.error),
       totals(run, events, timeline.steps));
     drawSteps(steps, timeline);
+    drawFiles(files, id, events);
     const heading = run.status === "completed" ? "Answer" : "What was done";
-    fill(outcome, run.text && section(heading, null, h("p.card.prose.answer", run.text)));
+    fill(outcome, run.text && section(heading, null, h(".card.answer", answerOf(run))));
   });
   return h(".stack", h(".row.status", status, cancel), top, followed.cards,
-    section("Timeline", null, steps), outcome);
+    section("Timeline", null, steps), files, followed.draft, outcome);
 }

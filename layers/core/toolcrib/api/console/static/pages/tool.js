@@ -1,5 +1,5 @@
-import { get, path } from "../api.js";
-import { facts, h, heading, json, jsonText, link, section, table } from "../ui.js";
+import { get, path, send } from "../api.js";
+import { action, facts, fill, h, heading, json, jsonText, link, section, table } from "../ui.js";
 import { policy } from "./tools.js";
 
 const CHOICES_SHOWN = 6;
@@ -30,8 +30,39 @@ function typeOf(schema, root, followed = []) {
   return schema?.properties ? "object" : items ? named("array") : "any";
 }
 
-export default async function tool({ id }) {
-  const tool = await get(path`tools/${id}`);
+export default async function tool({ id, may }) {
+  const page = h("");
+  const draw = (tool) => fill(page, describe(tool, may("admin") && controls(tool, change)));
+  async function change(settings) {
+    const place = [...page.querySelectorAll("button, input")].indexOf(document.activeElement);
+    draw(await send("PATCH", path`tools/${id}`, settings));
+    page.querySelectorAll("button, input")[place]?.focus();
+  }
+  return draw(await get(path`tools/${id}`));
+}
+
+function controls(tool, change) {
+  const toggle = (setting, whileOn, whileOff) =>
+    action("button", tool[setting] ? whileOn : whileOff, () => change({ [setting]: !tool[setting] }));
+  const state = toggle("enabled", "Disable", "Enable");
+  if (tool.entry) return section("Change", null, h(".row", state));
+  const hint = h("input", {
+    ariaLabel: "Hint", placeholder: "Words that should find this tool", maxLength: 1000,
+    onkeydown: (event) => event.key === "Enter" && !event.isComposing && add.click(),
+  });
+  const add = action("button", "Add hint", async () => {
+    if (!hint.value.trim()) throw new Error("Write a hint first.");
+    await change({ hints: [hint.value.trim()] });
+  });
+  return section("Change", "Changes outlast syncs. Hints that came with the definition or the source stay.",
+    h(".stack",
+      h(".row", state, toggle("requires_approval", "Run without approval", "Require approval"),
+        toggle("defer_loading", "Make hot", "Defer")),
+      h(".ask.lead", hint, add,
+        tool.hints.length > 0 && action("button", "Remove added hints", () => change({ hints: null })))));
+}
+
+function describe(tool, controls) {
   const { properties = {}, required = [] } = tool.input_schema;
   const shown = (title, value) => value && section(title, null, json(value));
   const columns = {
@@ -58,6 +89,7 @@ export default async function tool({ id }) {
       section("Original name", null, h("p.mono.prose", tool.original.name)),
     parameters.length > 0 && section("Arguments", null, table(parameters, columns)),
     tool.hints.length > 0 && section("Search hints", null, h("p.prose", tool.hints.join("\n"))),
+    controls,
     h(".columns", shown("Input schema", !tool.entry && tool.input_schema),
       shown("Examples", tool.input_examples), shown("Entry", tool.entry),
       shown("Target", tool.target && { ...tool.target, auth: tool.auth ?? undefined })),

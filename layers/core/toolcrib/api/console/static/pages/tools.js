@@ -19,7 +19,7 @@ function whyNoTools(me, source) {
       ". A glob has to match a tool's whole name. An admin can make a key with others.");
   }
   if (source) return empty("No tools from this source", "It may have been removed, or have none enabled.");
-  return empty("No tools here yet", "An admin adds them with ", h("code", "toolcrib import FILE"), ".");
+  return empty("No tools here yet", "An admin adds them under Sources, or with ", h("code", "toolcrib import FILE"), ".");
 }
 
 // A regular expression for a text that has all of these words, in any order.
