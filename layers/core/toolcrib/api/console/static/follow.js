@@ -2,7 +2,7 @@
 
 import { get, path, send } from "./api.js";
 import { markdown } from "./markdown.js";
-import { approvalCard, resultCard } from "./pending.js";
+import { approvalCard, resultCard, signInCard } from "./pending.js";
 import { stream } from "./stream.js";
 import { fill, h, problem } from "./ui.js";
 
@@ -14,7 +14,7 @@ export const WAITING_MS = 3000;
 const ENDS_DRAFT = ["text_discard", "model_call", "search", "call"];
 
 export const hasEnded = (run) => !["queued", "running", "waiting"].includes(run.status);
-const nameOf = (call) => `${call.kind} ${call.call_id}`;
+const nameOf = (call) => `${call.kind} ${call.call_id} ${call.url}`;
 
 // Calls `show(run, events, complete)` now and after each change, until the events are complete or
 // the page is left. `around` wraps each change to the page. Resolves to `cards`, the element that
@@ -48,7 +48,11 @@ export async function follow(id, signal, show, around = (change) => change()) {
     if (approvals.length) pending.append(approvalCard(approvals, run.explanation, answer));
     for (const call of fresh) {
       carded.add(nameOf(call));
-      if (call.kind !== "approval") pending.append(resultCard(call, answer));
+      if (call.kind === "tool_result") pending.append(resultCard(call, answer));
+    }
+    const signIns = fresh.filter((call) => call.kind === "sign_in");
+    for (const url of new Set(signIns.map((call) => call.url))) {
+      pending.append(signInCard(signIns.filter((call) => call.url === url), run, refresh));
     }
     for (const card of pending.children) card.update(waits);
   }
