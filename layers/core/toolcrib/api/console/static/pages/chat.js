@@ -63,9 +63,9 @@ async function agentChoice(current, onchange) {
 }
 
 // What a new message does to the run that is first in the thread's queue.
-function effectOn(run) {
+function effectOn(run, user) {
   if (!run?.pending.length) return "";
-  if (run.user) return `A message now will wait until ${run.user}'s run has ended.`;
+  if (run.user !== user) return `A message now will wait until ${run.user ? `${run.user}'s` : "that"} run has ended.`;
   return `Sending a message declines ${count(run.pending.length, "waiting call")} and cancels that run.`;
 }
 
@@ -85,9 +85,18 @@ export default async function chat({ id, signal }) {
     await unended()[0]?.cancel();
     input.focus({ preventScroll: true });
   });
+  // For the tools that act as the person who asks.
+  const user = h("input", {
+    ariaLabel: "User", placeholder: "As user (optional)", maxLength: 256,
+    oninput() {
+      renewKey();
+      describe();
+    },
+  });
+
   function describe() {
     cancel.hidden = !unended().length;
-    fill(effect, effectOn(unended()[0]?.run));
+    fill(effect, effectOn(unended()[0]?.run, user.value.trim() || null));
   }
 
   // Change the page. It stays at its end if the reader was there, unless that would move a card.
@@ -162,6 +171,7 @@ export default async function chat({ id, signal }) {
     checkSize(files);
     const body = {
       message, thread_id, idempotency_key, wait_seconds: 0, timezone: timezone(),
+      user: user.value.trim() || null,
       agent: agent.value === NO_AGENT ? null : agent.value,
       attachments: await Promise.all(files.map(attachmentOf)),
     };
@@ -199,5 +209,5 @@ export default async function chat({ id, signal }) {
     h("aside", h("a.button", { href: "#/chat" }, "New thread"), threads),
     h(".thread", more, !id && welcome, turns,
       h(".composer", cue, effect, attachments.list, h(".ask", input, cancel, submit),
-        h(".row.options", attach, picker, agent))));
+        h(".row.options", attach, picker, agent, user))));
 }
