@@ -66,14 +66,16 @@ def test_an_answer_loads_nothing_and_shows_where_its_links_lead(page, visit, ser
     assert echo.received == []
 
 
-def test_json_and_text_that_is_nested_too_deeply_stay_as_they_are(page, visit, server, claude):
-    as_json, deep = '{"sum": "2*3*4"}', ">" * 9000 + " Down here."
-    claude.script(say(as_json), say(deep))
+def test_json_and_text_that_would_stall_the_tab_stay_as_they_are(page, visit, server, claude):
+    as_json = '{"sum": "2*3*4"}'
+    extremes = [">" * 100 + " Deep.", ">" * 9000 + " Deeper.", "**Long** " + "_a *" * 5000]
+    claude.script(say(as_json), *map(say, extremes))
     ask(server, output_schema={"type": "object"}, thread_id="t")
-    ask(server, thread_id="t")
+    for _ in extremes:
+        ask(server, thread_id="t")
     visit("chat/t")
 
-    expect(page.locator("article")).to_contain_text([as_json, deep])
+    expect(page.locator("[aria-live]")).to_have_text([as_json, *extremes])
 
 
 @pytest.mark.parametrize("buffers", [False, True])

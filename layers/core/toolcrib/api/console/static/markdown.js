@@ -1,20 +1,33 @@
 // Claude's Markdown as elements. The library only splits it into tokens, so no HTML is ever parsed.
 
 import { h } from "./ui.js";
-import { lexer } from "./vendor/marked.js";
+import { Lexer, getDefaults } from "./vendor/marked.js";
 
-// The lexer's time can grow faster than its input, so a longer text stays plain.
+// The lexer's time can grow with the square of a paragraph's length. Longer text stays plain.
 const MAX_CHARACTERS = 100_000;
+const MAX_PARAGRAPH_CHARACTERS = 5000;
+// Elements that are nested some thousand deep can crash a tab.
+const TOO_DEEP = `${"* > ".repeat(50)}*`;
 const PROTOCOLS = ["http:", "https:", "mailto:"];
 // The lexer leaves named entities to an HTML parser. Any but these stay as they were written.
 const ENTITIES = { "&amp;": "&", "&lt;": "<", "&gt;": ">", "&quot;": '"', "&nbsp;": "\xa0" };
 const decoded = (text) => text.replace(/&\w+;/g, (entity) => ENTITIES[entity] ?? entity);
 
+class BoundedLexer extends Lexer {
+  inlineTokens(text, tokens = []) {
+    if (text.length <= MAX_PARAGRAPH_CHARACTERS) return super.inlineTokens(text, tokens);
+    tokens.push({ type: "plain", raw: text });
+    return tokens;
+  }
+}
+
 export function markdown(text) {
   const plain = () => h("p.prose", text);
   if (text.length > MAX_CHARACTERS) return plain();
   try {
-    return h(".markdown", lexer(text, { gfm: true, breaks: true }).map(nodeOf));
+    const tokens = new BoundedLexer({ ...getDefaults(), breaks: true }).lex(text);
+    const element = h(".markdown", tokens.map(nodeOf));
+    return element.querySelector(TOO_DEEP) ? plain() : element;
   } catch {
     return plain(); // It is nested too deeply for the stack.
   }
@@ -45,7 +58,7 @@ function nodeOf(token) {
     case "link": return linkOf(token, children);
     // Loading an image would send its address, and any data in it, to a stranger.
     case "image": return ["Image: ", linkOf(token, children)];
-    default: return h(token.block ? "p.prose" : "span", token.raw);
+    default: return h(token.block ? "p.prose" : "span.prose", token.raw);
   }
 }
 
