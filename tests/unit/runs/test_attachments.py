@@ -116,7 +116,7 @@ def test_the_files_of_a_run_that_failed_unseen_leave_room_for_the_next(crib, cla
 @pytest.mark.parametrize(
     ("bad", "cause"),
     [
-        (file("a.zip", "application/zip", b"PK"), "its type is 'application/zip'"),
+        (file("a.zip", "application/zip", b"PK\3\4\0\0"), "its type is 'application/zip'"),
         (file("a.png", "image/png", PNG[:-20]), "cannot read it"),
         (file("a.png", "image/png", b"only words"), "cannot read it"),
         (file("a.pdf", "application/pdf", PDF[:20] + b"%%EOF"), "cannot read it"),
@@ -136,6 +136,16 @@ def test_a_bad_file_is_refused_by_name_and_the_thread_goes_on(crib, claude, bad,
         crib.start(attachments=[CSV, bad])
 
     assert crib.ask().text == "Hello."
+
+
+@pytest.mark.parametrize("label", ["application/vnd.ms-excel", "application/octet-stream"])
+def test_text_is_taken_whatever_a_browser_calls_it(crib, claude, label):
+    claude.script(say("Seen."))
+
+    run = crib.ask(attachments=[CSV | {"media_type": label}])
+
+    assert run.text == "Seen."
+    assert "item,total\ncafé,3" in texts_and_files(claude.requests)[0]
 
 
 def test_data_must_be_base64():

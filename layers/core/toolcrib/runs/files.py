@@ -91,8 +91,6 @@ class File(BaseModel):
 
     def _fault(self) -> str | None:
         content, label = self.content, self.media_type.partition(";")[0].strip().lower()
-        if not _is_taken(label):
-            return f"its type is {label!r}. {_WHAT_IS_TAKEN}"
         if not content:
             return "it is empty."
         if len(content) > MAX_FILE_BYTES:
@@ -100,7 +98,11 @@ class File(BaseModel):
         if label in MEDIA_TYPES or media_type_of(content):
             fault = media_fault(content)
             return fault and f"{fault}. It must be a whole, unencrypted image or PDF."
-        return None if _is_text(content) else f"it is not text in UTF-8. {_WHAT_IS_TAKEN}"
+        # The bytes decide, since browsers call a CSV file a spreadsheet and give code no type.
+        if _is_text(content):
+            return None
+        cause = "it is not text in UTF-8" if _is_taken(label) else f"its type is {label!r}"
+        return f"{cause}. {_WHAT_IS_TAKEN}"
 
 
 class RunFiles:
