@@ -64,3 +64,12 @@ def test_another_schema_keeps_all_that_was_sent_and_overrides_the_agents(crib, c
 def test_a_faulty_schema_is_refused_before_any_model_call(crib):
     with pytest.raises(ValidationError, match="points outside the schema"):
         crib.start(output_schema={"$ref": "other.json"})
+
+
+@pytest.mark.parametrize(
+    "schema",
+    [{"issue": "integer"}, {"title": "string"}, {"name": "tree", "schema": {"type": "object"}}],
+)
+def test_a_schema_that_would_test_nothing_is_refused(crib, schema):
+    with pytest.raises(ValidationError, match="any answer would fit"):
+        crib.start(output_schema=schema)

@@ -21,11 +21,19 @@ _FENCED = re.compile(r"```(?:json)?\s*(.*)```", re.DOTALL | re.IGNORECASE)
 
 
 def check_schema(schema: Json) -> None:
+    from jsonschema import Draft202012Validator  # Slow to import, and most runs have no schema.
+
     check_value(schema, "output_schema", MAX_SCHEMA_BYTES)
     try:
-        upgrade(schema)
+        root = upgrade(schema).root
     except Invalid as exc:
         raise Invalid(str(exc).replace("input_schema", "output_schema")) from None
+    # A sample of the answer, or a schema inside a wrapper, is valid JSON Schema that tests nothing.
+    if schema and root.keys().isdisjoint(Draft202012Validator.VALIDATORS):
+        raise Invalid(
+            "output_schema has no keyword that tests a value, so any answer would fit it. "
+            'Give a JSON Schema, such as {"type": "object", "properties": {…}}.'
+        )
 
 
 def request_for_output(schema: Json) -> str:
