@@ -9,6 +9,7 @@ from typer.testing import CliRunner
 from tests.standin import say
 from toolcrib import Client
 from toolcrib.cli import app as cli
+from toolcrib.errors import Invalid
 
 
 @pytest.fixture
@@ -49,3 +50,13 @@ def test_usage_is_the_same_in_the_client_and_the_cli(client, claude):
     assert (total.user, total.runs, total.usage) == ("ada", 1, run.usage)
     printed = CliRunner().invoke(cli, ["usage", "--by", "user,model"]).stdout
     assert printed.splitlines()[1].split()[:4] == ["ada", total.model, "1", "1"]
+
+
+def test_a_period_with_no_time_in_it_is_refused_and_not_answered_with_nothing(client):
+    today = datetime.now(UTC).date()
+
+    for read in (client.audit, client.usage):
+        with pytest.raises(Invalid, match="`until` is exclusive"):
+            read(since=today, until=today)
+    with pytest.raises(Invalid, match="later than `since`"):
+        client.usage(until=today - timedelta(days=60))

@@ -35,9 +35,17 @@ def list_audit(
 ) -> AuditPage:
     """List tool calls and admins' changes, newest first."""
     times = seconds_of("since", since), seconds_of("until", until)
+    check_period(*times)
     found = app.audit.find(Filter(user, caller, tool, kind, writes, *times), cursor)
     records, next_cursor = page(((record.id, record) for record in found), _RECORDS_A_PAGE)
     return AuditPage(records=records, next_cursor=next_cursor or found.cursor)
+
+
+def check_period(start: float | None, end: float | None) -> None:
+    """Refuse a period with no time in it, whose empty reply would say that nothing happened."""
+    if start is not None and end is not None and end <= start:
+        since = f"{datetime.fromtimestamp(start, UTC):%Y-%m-%d %H:%M:%S} UTC"
+        raise Invalid(f"`until` is exclusive, and must be later than `since`, which is {since}.")
 
 
 def seconds_of(name: str, time: str | None) -> float | None:

@@ -9,6 +9,7 @@ from toolcrib.access.caller import Caller
 from toolcrib.bootstrap import App
 from toolcrib.errors import Invalid
 from toolcrib.operations import operation
+from toolcrib.operations.audit import check_period, seconds_of
 from toolcrib.runs.ledger import LABELS, Total, day_of, grouped
 
 # With the longest labels, this many are still under Lambda's limit for a reply.
@@ -39,6 +40,7 @@ def get_usage(
         raise Invalid("The cursor is not one that this route gave out.")
     before = _day("until", until) if until else None
     first = _day("since", since) if since else day_of(app.clock() - (_DEFAULT_DAYS - 1) * 86_400)
+    check_period(seconds_of("since", first), seconds_of("until", before))
     rows = app.ledger.scan(max(first, cursor or ""), before, _ROWS_A_PAGE)
     next_cursor = rows[-1].key if len(rows) == _ROWS_A_PAGE else None
     return UsagePage(totals=grouped((row.value for row in rows), labels), next_cursor=next_cursor)
