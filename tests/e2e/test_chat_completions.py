@@ -216,6 +216,7 @@ def test_only_the_users_whole_message_with_the_code_answers_a_wait(server, claud
     assert code.encode() not in claude.requests[-1].raw
     for nearly in ("approve BBBBBB", "Yes!"):
         assert "needs your approval" in chat.send(nearly)
+    assert "needs your approval" in chat.send(code_in(chat.messages[-1]["content"]))
     assert paths(shop) == []
 
     before = list(chat.messages)

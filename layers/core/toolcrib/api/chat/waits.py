@@ -83,7 +83,9 @@ class Waits:
         given = _ANSWER.fullmatch(message.text)
         if given and given[2].upper() == codes[-1]:
             return Answer(wait, given[1].lower())
-        return Answer(wait, "continue") if given or _NEARLY.fullmatch(message.text) else None
+        is_only_the_code = message.text.strip("`*.! \n").upper() == codes[-1]
+        is_near = given or is_only_the_code or _NEARLY.fullmatch(message.text)
+        return Answer(wait, "continue") if is_near else None
 
 
 def without_codes(text: str, request: ChatRequest) -> str:
