@@ -85,6 +85,18 @@ def test_the_example_is_applied_once_and_then_changes_nothing(client, file, app)
     assert (app.catalog.revision(), app.sources.get("shop")) == before
 
 
+def test_an_agents_glob_that_does_nothing_gets_a_note(client, file):
+    client.add({"name": "lone", "description": "Stand alone.", "input_schema": {"type": "object"}})
+    edit(file, '"!shop__cancelOrder"', '"!shop__cancelOrder", "!*Cancel*", "shpo__*", "lone"')
+
+    notes = client.apply(file, dry_run=True).tools.notes
+
+    assert [note for note in notes if "glob" in note] == [
+        f"The glob {glob} of the agent support matches none of its tools yet."
+        for glob in ("!*Cancel*", "shpo__*")
+    ]
+
+
 def test_the_examples_job_agent_makes_its_allowed_write_and_no_other(
     claude, echo, local, file, monkeypatch
 ):

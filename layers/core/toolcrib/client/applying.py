@@ -5,11 +5,13 @@ A source's plan is the dry run of its import, and only one that differs is then 
 
 from collections.abc import Mapping
 from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, computed_field
 
+from toolcrib.access.caller import allows, split_globs
 from toolcrib.catalog.names import prefix_of
 from toolcrib.catalog.tool import Tool
 from toolcrib.claude.stream import check_model
@@ -173,6 +175,7 @@ class Apply:
         check_agent(name, agent, planned)
         if agent.model:
             check_model(agent.model)
+        self._note_idle_globs(name, agent)
         staying = self._config.agents if self._prune else self._agents | self._config.agents
         for other, rival in staying.items():
             if other != name and (shared := set(agent.slack_channels) & set(rival.slack_channels)):
@@ -197,6 +200,20 @@ class Apply:
         elif stale:
             self._result.held_rules[name] = stale
         self._note("agent", name, fields)
+
+    def _note_idle_globs(self, name: str, agent: Agent) -> None:
+        """A misspelt exclusion would leave the agent with the very tools that it was to lack."""
+        names = [tool for plan in self._plans.values() for tool in plan.stored]
+        if _idle_globs(agent, names):
+            for glob in _idle_globs(agent, names + self._names_outside_the_file):
+                note = f"The glob {glob} of the agent {name} matches none of its tools yet."
+                self._result.tools.notes.append(note)
+
+    @cached_property
+    def _names_outside_the_file(self) -> list[str]:
+        planned = {*self._plans, *self._names("source", "remove")}
+        catalog = self._connection.read_all(tools.list_tools).tools
+        return [tool.name for tool in catalog if tool.source not in planned]
 
     def _as_planned(self, today: dict[str, Tool]) -> dict[str, Tool]:
         """Return these tools as they will be, with the new ones that agents name."""
@@ -258,6 +275,17 @@ def _settings_of(source: FileSource) -> dict[str, Any]:
 
 def _named_by(agent: Agent) -> set[str]:
     return {*(agent.hot or ()), *(rule.tool for rule in agent.rules)}
+
+
+def _idle_globs(agent: Agent, names: list[str]) -> list[str]:
+    """Return the agent's globs that include none of the names, or exclude none of the included."""
+    included, _ = split_globs(agent.tools)
+    reached = [name for name in names if allows(tuple(included), name)]
+    return [
+        glob
+        for glob in agent.tools
+        if glob != "*" and not any(allows((glob.removeprefix("!"),), name) for name in reached)
+    ]
 
 
 def _has_moved(old: Tool, new: Tool) -> bool:
