@@ -24,6 +24,13 @@ def test_an_answer_that_is_no_bool_is_an_error(client, answer):
         client.call("drop_table", approve=lambda _: answer)
 
 
+def test_a_bool_in_place_of_the_function_is_refused_before_anything_begins(client, claude):
+    for begin in (client.ask, client.call):
+        with pytest.raises(errors.Invalid, match="`approve` must be a function"):
+            begin("drop_table", approve=True)
+    assert claude.requests == []
+
+
 def test_the_run_goes_on_waiting(client, claude):
     claude.script(call("drop_table", {}))
     run = client.start("Drop it.")

@@ -167,7 +167,7 @@ def download(run_id: str, file_id: str, path: Path) -> None:
 @runs.command()
 def approve(
     run_id: str,
-    call_ids: Annotated[list[str] | None, typer.Argument(metavar="[CALL_ID]...")] = None,
+    call_ids: Annotated[list[str] | None, typer.Argument(metavar="CALL_ID")] = None,
     decline: Annotated[bool, typer.Option("--decline")] = False,
     reason: Annotated[str | None, typer.Option(help="Claude hears that of a decline.")] = None,
     allow_tool: Annotated[

@@ -69,6 +69,7 @@ class Client:
         approve: Approver | None = None,
     ) -> direct_call.CallReply:
         """Call one tool. If it is left to wait for approval, the reply is an error result."""
+        _check_callbacks(None, approve)
         if idempotency_key and not re.fullmatch("[!-~]{1,256}", idempotency_key):
             raise Invalid("An idempotency key has at most 256 ASCII characters, and no spaces.")
         request = _checked(direct_call.CallRequest, input={} if input is None else input, user=user)
@@ -162,7 +163,7 @@ class Client:
                 **fields,
             )
             return instance_of(model, run)
-        _check_stream(on_event, stream)
+        _check_callbacks(on_event, approve, stream=stream)
         runnable = by_name(functions)
         for name in runnable:
             try:
@@ -199,7 +200,7 @@ class Client:
         `functions` answer the calls of the catalog's tools that have their names and no target.
         With `stream`, `on_event` also hears `text_delta` and `text_discard` as Claude writes.
         """
-        _check_stream(on_event, stream)
+        _check_callbacks(on_event, approve, stream=stream)
         waiter = Waiter(self.connection, run_id, approve, by_name(functions), self._undelivered)
         try:
             return waiter.wait(on_event, stream=stream)
@@ -353,7 +354,12 @@ class Client:
         return run if run.settled else self.wait(run.id)
 
 
-def _check_stream(on_event: OnEvent | None, stream: bool) -> None:
+def _check_callbacks(
+    on_event: OnEvent | None, approve: Approver | None, *, stream: bool = False
+) -> None:
+    for name, callback in {"on_event": on_event, "approve": approve}.items():
+        if callback is not None and not callable(callback):
+            raise Invalid(f"`{name}` must be a function of one argument, not {callback!r}.")
     if stream and not on_event:
         raise Invalid("`stream` needs `on_event`, which hears the text.")
 

@@ -17,6 +17,9 @@ class NoOutput(ToolcribError):
 
 
 def instance_of(model: type[R], run: Run) -> R:
+    if run.status == "waiting":
+        waits = dict.fromkeys(f"{call.tool} ({call.kind})" for call in run.pending)
+        raise NoOutput(f"The run {run.id} is waiting for {', '.join(waits)}.", run)
     if run.status != "completed":
         raise NoOutput(f"The run {run.id} is {run.status}. {run.error or ''}".strip(), run)
     try:
