@@ -223,6 +223,12 @@ Conditions:
   InVpc: !Not [!Equals [!Ref SubnetIds, ""]]
   Notified: !Not [!Equals [!Ref AlarmTopicArn, ""]]
   Traced: !Equals [!Ref Tracing, "true"]
+  Streams: !And
+    - !Equals [!Ref Streaming, "true"]
+    # The adapter's layer is published in this partition.
+    - !Equals [!Ref AWS::Partition, aws]
+    # The emulators, which have this account, support neither response streaming nor public layers.
+    - !Not [!Equals [!Ref AWS::AccountId, "000000000000"]]
 
 Globals:
   Function:
@@ -307,6 +313,36 @@ Resources:
       BinaryMediaTypes: ["*~1*"]
       MethodSettings:
         - {HttpMethod: "*", ResourcePath: /*, ThrottlingRateLimit: 200, ThrottlingBurstLimit: 400}
+      # SAM would not notice that a change of Streaming changes the routes.
+      AlwaysDeploy: true
+      # The stream function's routes. As events they would need a newer SAM than LocalStack has.
+      MergeDefinitions: true
+      DefinitionBody:
+        openapi: 3.0.1
+        info: {title: !Ref AWS::StackName, version: "1.0"}
+        paths:
+          /v1/runs/{id}/events: !If
+            - Streams
+            - get:
+                responses: {}
+                x-amazon-apigateway-integration:
+                  type: aws_proxy
+                  httpMethod: POST
+                  responseTransferMode: STREAM
+                  timeoutInMillis: 900000
+                  uri: !Sub arn:aws:apigateway:${AWS::Region}:lambda:path/2021-11-15/functions/${Stream.Arn}/response-streaming-invocations
+            - !Ref AWS::NoValue
+          /v1/chat/completions: !If
+            - Streams
+            - post:
+                responses: {}
+                x-amazon-apigateway-integration:
+                  type: aws_proxy
+                  httpMethod: POST
+                  responseTransferMode: STREAM
+                  timeoutInMillis: 900000
+                  uri: !Sub arn:aws:apigateway:${AWS::Region}:lambda:path/2021-11-15/functions/${Stream.Arn}/response-streaming-invocations
+            - !Ref AWS::NoValue
 
   # The gateway refers to the api function, so that function's variables cannot refer back to it.
   GatewayUrl:
@@ -334,6 +370,35 @@ Resources:
         Put: {Type: Api, Properties: {RestApiId: !Ref Gateway, Path: "/{proxy+}", Method: PUT}}
         Patch: {Type: Api, Properties: {RestApiId: !Ref Gateway, Path: "/{proxy+}", Method: PATCH}}
         Delete: {Type: Api, Properties: {RestApiId: !Ref Gateway, Path: "/{proxy+}", Method: DELETE}}
+
+  # Python's runtime cannot stream a reply, so here Lambda Web Adapter runs the API as a web server.
+  Stream:
+    Type: AWS::Serverless::Function
+    Condition: Streams
+    Metadata: {SkipBuild: true}
+    Properties:
+      FunctionName: !Sub ${AWS::StackName}-stream
+      CodeUri: functions/stream
+      Handler: run.sh
+      Layers:
+        - !Sub arn:aws:lambda:${AWS::Region}:753240598075:layer:LambdaAdapterLayerX86:27
+      Role: !GetAtt ApiRole.Arn
+      LoggingConfig: {LogGroup: !Ref Logs}
+      Timeout: 900
+      Environment:
+        Variables:
+          AWS_LAMBDA_EXEC_WRAPPER: /opt/bootstrap
+          AWS_LWA_INVOKE_MODE: response_stream
+          AWS_LWA_READINESS_CHECK_PATH: /health
+
+  StreamPermission:
+    Type: AWS::Lambda::Permission
+    Condition: Streams
+    Properties:
+      Action: lambda:InvokeFunction
+      FunctionName: !Ref Stream
+      Principal: apigateway.amazonaws.com
+      SourceArn: !Sub arn:aws:execute-api:${AWS::Region}:${AWS::AccountId}:${Gateway}/*
 
   Worker:
     Type: AWS::Serverless::Function
