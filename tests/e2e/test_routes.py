@@ -14,6 +14,7 @@ pytestmark = pytest.mark.usefixtures("words_only")
 # A route that is not named here is for admins alone, so opening one takes a change to this file.
 PUBLIC = {"GET /health", "GET /openapi.json", "GET /", "GET /console/{name}"}
 PUBLIC |= {"GET /connect/{ticket}", "POST /connect/{ticket}", "GET /connect/back/{place}"}
+PUBLIC |= {f"GET /.well-known/oauth-protected-resource{path}" for path in ("", "/mcp")}
 SEARCH = {
     "GET /v1/me",
     "GET /v1/tools",
@@ -27,6 +28,8 @@ SEARCH = {
 AGENT = SEARCH | {
     "POST /v1/tools/{name}/call",
     "POST /v1/scripts",
+    "GET /v1/models",
+    "POST /v1/chat/completions",
     "GET /v1/connections",
     "POST /v1/connections",
     "PUT /v1/connections/{source}",
