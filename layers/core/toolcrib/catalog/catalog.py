@@ -79,9 +79,12 @@ class Catalog:
             return found[name]
         raise NotFound(f"There is no tool named {name!r}.")
 
-    def current(self, names: Collection[str]) -> dict[str, Tool]:
-        """Return what `get_many` would, but keep the tools in memory while the revision stands."""
-        revision, now = self.revision(), self._clock()
+    def current(self, names: Collection[str], revision: int | None = None) -> dict[str, Tool]:
+        """Return what `get_many` would, but keep the tools in memory while the revision stands.
+
+        A request that has read the revision already may pass it, which saves a read.
+        """
+        revision, now = revision or self.revision(), self._clock()
         cached_revision, reread_at, tools = self._cached
         if revision != cached_revision or now >= reread_at or len(tools) > _MAX_CACHED_TOOLS:
             has_settled = revision == cached_revision and now >= reread_at

@@ -1,4 +1,8 @@
-"""The hybrid ranking. docs/benchmarks.md says how its weights were chosen."""
+"""The hybrid ranking. docs/benchmarks.md says how its weights were chosen.
+
+A search multiplies with `np.vecdot` and never with `@`. A matrix product starts threads, which cost
+more than they save at these sizes, and stall when requests run side by side.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -85,9 +89,10 @@ def rank(table: VectorTable, scope: Scope, query: Query, words: Floats, cosines:
         return Ranked(scores, closest, scores[pool])
     top = pool[:_RERANKED]
     vectors = table.matrix[top]
-    closest_tokens = np.sort(vectors @ unit(query.tokens).T)[:, -_CLOSEST_TOKENS:].mean(axis=1)
+    to_tokens = np.vecdot(vectors[:, None], unit(query.tokens))
+    closest_tokens = np.sort(to_tokens)[:, -_CLOSEST_TOKENS:].mean(axis=1)
     centres = np.array([table.centre(scope, row) for row in top.tolist()])
-    bonus = _TOKENS * closest_tokens + _GROUP * ((centres - vectors) @ query.vector)
+    bonus = _TOKENS * closest_tokens + _GROUP * np.vecdot(centres - vectors, query.vector)
     bonus = np.where(unembedded[top], _TOKENS * cosines[top], bonus)
     # No bonus is negative, so these rows stay ahead of the rest.
     scores[top] += bonus - min(float(bonus.min()), 0)
@@ -117,7 +122,7 @@ def _lift_sentences(
     winners = set()
     for found, tokens in parts:
         words = scope.bm25(scope.weigh(expand(found)))[pool]
-        winners.add(pool[np.argmax(vectors @ unit(tokens.sum(axis=0)) + words)])
+        winners.add(pool[np.argmax(np.vecdot(vectors, unit(tokens.sum(axis=0))) + words)])
     for row in winners:
         scores[row] += _LIFT * (first - scores[row])
 
@@ -130,6 +135,6 @@ def best(scores: Floats, most: int, names: Sequence[str]) -> Rows:
     if len(rows) > most:
         kept = found >= np.partition(found, -most)[-most]
         rows, found = rows[kept], found[kept]
-    listed = rows.tolist()
-    ranked = sorted(zip((-found).tolist(), map(names.__getitem__, listed), listed, strict=True))
-    return np.array([row for _, _, row in ranked[:most]], np.intp)
+    if len(set(found.tolist())) < len(rows):
+        rows = np.array(sorted(rows.tolist(), key=names.__getitem__), np.intp)
+    return rows[np.argsort(-scores[rows], kind="stable")[:most]]

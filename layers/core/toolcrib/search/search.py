@@ -5,6 +5,7 @@ import textwrap
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 import numpy as np
 from pydantic_core import to_json
@@ -154,7 +155,7 @@ class Search:
             is_best = chance > best_chance and pays(chance)
             if is_best and not self._small_talk.outweighs(query, scored.ranked.closest_cosine):
                 best_tools, best_chance = scored.best(PREFETCH_TOOLS), chance
-        tools = [tool for tool, _ in self._read(best_tools)]
+        tools = [tool for tool, _ in self._read(index, best_tools)]
         tokens = len(to_json([tool.definition() for tool in tools])) // _BYTES_PER_TOKEN
         return tools if pays(best_chance, tokens) else []
 
@@ -190,15 +191,16 @@ class Search:
         return replace(ranking, note=f"{why} {ranking.note}" if ranking.note else why)
 
     def _page(self, ranking: _Ranking, start: int, end: int) -> Found:
-        tools = self._read(ranking.tools[start:end])
+        tools = self._read(ranking.index, ranking.tools[start:end])
         return Found(tools, ranking.note, len(ranking.tools) > end, ranking.words_only)
 
     def _query(self, text: str, scope: Scope) -> Query:
         return Query.read(in_catalog_words(text, scope, self._embedder.knows), self._embedder)
 
-    def _read(self, ranked: list[tuple[str, float]]) -> list[tuple[Tool, float]]:
+    def _read(self, index: Index, ranked: list[tuple[str, float]]) -> list[tuple[Tool, float]]:
         """Put tools in place of their names, and leave out any that has been deleted meanwhile."""
-        tools = read_tools(self._catalog.current, dict(ranked)) if ranked else {}
+        read = partial(self._catalog.current, revision=index.revision)
+        tools = read_tools(read, dict(ranked)) if ranked else {}
         return [(tools[name], score) for name, score in ranked if name in tools]
 
     def _bm25(self, caller: Caller, index: Index, query: str, depth: int) -> _Scored:
@@ -223,7 +225,6 @@ class Search:
         index, scope, note = table.index, table.index.scope(caller), None
         if table.lags:
             self._request_indexing()
-        # Not a matrix product, whose threads stall when requests run side by side.
         cosines = np.vecdot(table.matrix, query.vector)
         if table.lags and (table.pending & scope.mask & (cosines == 0)).any():
             note = "Some tools are not embedded yet, and are found by their words alone."

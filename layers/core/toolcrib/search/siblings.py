@@ -62,7 +62,7 @@ def signals_of(
 
 def fit_of(table: VectorTable, query: Query, rows: Rows, signals: Signals) -> Floats:
     """Score each operation as the logarithm of its odds against its siblings."""
-    adapted = table.matrix[rows] @ fitted.adapt(query.vector, query.model)
+    adapted = np.vecdot(table.matrix[rows], fitted.adapt(query.vector, query.model))
     fit: Floats = fitted.weigh("operations", signals) + adapted
     return fit
 

@@ -29,7 +29,7 @@ def _adapter() -> Floats:
 def weigh(purpose: str, signals: Mapping[str, Any]) -> Any:
     """Return the weighted sum of the signals, which are numbers or arrays of one length."""
     weights = _weights()[purpose]
-    return np.array([weights[name] for name in signals]) @ np.array(list(signals.values()))
+    return np.vecdot(np.array(list(signals.values())).T, [weights[name] for name in signals])
 
 
 def adapt(query: Floats, model_tag: str) -> Floats:
@@ -37,5 +37,5 @@ def adapt(query: Floats, model_tag: str) -> Floats:
     if model_tag != _weights()["model"]:
         return np.zeros_like(query)
     down, up = _adapter()
-    adapted: Floats = (down @ query) @ up
+    adapted: Floats = np.vecdot(up.T, np.vecdot(down, query))
     return adapted
