@@ -120,6 +120,8 @@ def test_help_and_search_load_nothing_that_they_do_not_need():
         return {line.rpartition("|")[2].strip() for line in lines}
 
     assert not imported("--help") & {"pydantic", "rich", "numpy"}
+    by_words = imported("search", "x", "--mode", "bm25")
+    assert not by_words & {"onnxruntime", "httpx2", "toolcrib.runs.entries"}
     assert not imported("search", "x") & {"anthropic", "fastapi", "boto3", "mcp", "jsonschema"}
 
 

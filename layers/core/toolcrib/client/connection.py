@@ -1,12 +1,14 @@
 """Run operations on the local data or on a server."""
 
+from __future__ import annotations
+
 import inspect
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Generator, Iterator
 from functools import cache
 from pathlib import Path
-from typing import Any, cast, get_type_hints
+from typing import TYPE_CHECKING, Any, cast, get_type_hints
 from urllib.parse import quote
 
 from pydantic import BaseModel, ValidationError
@@ -15,9 +17,11 @@ from toolcrib.access.caller import LOCAL, Caller
 from toolcrib.bootstrap import LocalApp
 from toolcrib.errors import Invalid, RateLimited, ToolcribError, Unauthenticated, Unavailable
 from toolcrib.operations import Operation, P, R
-from toolcrib.runs.events import LiveEvent
 from toolcrib.runs.files import File
 from toolcrib.settings import Settings, read_settings
+
+if TYPE_CHECKING:
+    from toolcrib.runs.events import LiveEvent
 
 # Above API Gateway's 29 s, with room for a local server that is reading a large source.
 _TIMEOUT_S = 120
@@ -196,6 +200,8 @@ class Remote(Connection):
 
     def _stream(self, run_id: str, cursor: str | None) -> Generator[LiveEvent]:
         import httpx2
+
+        from toolcrib.runs.events import LiveEvent
 
         path = f"/v1/runs/{_segment(run_id)}/events"
         headers = {"Last-Event-ID": cursor} if cursor else {}
