@@ -74,7 +74,7 @@ def test_the_http_api_page_searches(app, echo, words_only, tmp_path):
 def test_the_runs_page_shows_a_true_reply(words_only, claude, server, echo, tmp_path):
     server.app.catalog.put([admit(echo.tool("shop__refund"))])
     claude.script(call("shop__refund", {"order": 4711}))
-    [script], [shown] = blocks("docs/runs.md", "sh"), blocks("docs/runs.md", "json")
+    script, shown = blocks("docs/runs.md", "sh")[0], blocks("docs/runs.md", "json")[0]
 
     output = shell(script, tmp_path, TOOLCRIB_URL=server.url, TOOLCRIB_API_KEY=server.key("bot"))
 

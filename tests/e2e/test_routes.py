@@ -29,6 +29,7 @@ AGENT = SEARCH | {
     "POST /v1/tools/{name}/call",
     "POST /v1/scripts",
     "GET /v1/models",
+    "GET /v1/models/{name}",
     "POST /v1/chat/completions",
     "GET /v1/connections",
     "POST /v1/connections",
@@ -121,3 +122,11 @@ def test_another_callers_ids_are_as_if_they_did_not_exist(claude, server, routes
 
     assert owner.get(f"/v1/runs/{run['id']}").json() == run
     assert echo.received == []
+
+
+def test_an_exclusion_holds_in_either_case(server, echo):
+    server.app.catalog.put([admit(echo.tool(name)) for name in ("repoDelete", "repoGet")])
+
+    listed = server.http(server.key("bot", tools=("!*delete*",))).get("/v1/tools").json()
+
+    assert [tool["name"] for tool in listed["tools"]] == ["repoGet"]

@@ -206,7 +206,9 @@ def test_a_budget_is_shared_by_an_agents_callers_and_counts_what_went_before(cri
 
 def passes(globs, name):
     included = [glob for glob in globs if glob[0] != "!"] or ["*"]
-    is_excluded = any(fnmatchcase(name, glob[1:]) for glob in globs if glob[0] == "!")
+    is_excluded = any(
+        fnmatchcase(name.lower(), glob[1:].lower()) for glob in globs if glob[0] == "!"
+    )
     return any(fnmatchcase(name, glob) for glob in included) and not is_excluded
 
 

@@ -78,8 +78,11 @@ def split_globs(globs: Sequence[str]) -> tuple[list[str], list[str]]:
 
 @lru_cache(maxsize=1024)
 def _pattern(*lists: tuple[str, ...]) -> re.Pattern[str]:
-    """Return a pattern for the names that each list includes and none excludes."""
-    parts = (f"(?={_any_of(yes)})(?!{_any_of(no)})" for yes, no in map(split_globs, lists))
+    """Return a pattern for the names that each list includes and none excludes.
+
+    Exclusions ignore case, so that a slip in case always allows less, never more.
+    """
+    parts = (f"(?={_any_of(yes)})(?!(?i:{_any_of(no)}))" for yes, no in map(split_globs, lists))
     return re.compile("".join(parts))
 
 

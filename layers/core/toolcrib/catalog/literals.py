@@ -59,7 +59,14 @@ def looks_random(text: str) -> bool:
     return any(
         len(re.findall(r"[A-Z]?[a-z]+|[A-Z]+|\d", run)) * 3 >= len(run) and not run.isdecimal()
         for run in re.findall(r"[A-Za-z0-9]{8,}", text)
+        if not _is_camel_case(run)
     )
+
+
+def _is_camel_case(run: str) -> bool:
+    """Whether it is words of three letters on average, with at most one number: `top100Songs`."""
+    has_form = re.fullmatch(r"[A-Z]?[a-z]+(?:[A-Z][a-z]+)*(?:\d{1,4}(?:[A-Z][a-z]+)*)?", run)
+    return bool(has_form) and len(re.findall(r"[A-Z]?[a-z]+|\d+", run)) * 3 <= len(run)
 
 
 def parts_to_redact(name: str, value: str) -> list[str]:

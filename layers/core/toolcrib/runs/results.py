@@ -168,9 +168,14 @@ class LongResults:
         """Return the entry for a script's call. If `stored` has an id, that has the whole text."""
         text = _valid_text(result)
         if isinstance(result.content, list):
-            _, data, value = split_json(result)
+            summary, data, value = split_json(result)
             notes = [self._set_aside(block, []) for block in _files(result)]
-            text = data if value is not None else "\n".join(filter(None, [text, *notes]))
+            # An MCP tool's data may follow its summary. Any other blocks are all kept.
+            is_only_data = len(result.content) <= 2 and not summary.lstrip().startswith(("{", "["))
+            if value is not None and is_only_data and not notes:
+                text = data
+            else:
+                text = "\n".join(filter(None, [text, *notes]))
         if result.is_error and len(text) > _INLINE_CHARS:
             # What toolcrib says of an error is at its end.
             text = f"{text[: _INLINE_CHARS // 2]} … {text[-_INLINE_CHARS // 2 :]}"

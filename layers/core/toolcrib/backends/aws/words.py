@@ -157,8 +157,12 @@ class OpenSearchWords:
 
 
 def _name_filter(globs: Sequence[str]) -> dict[str, Any]:
-    included, excluded = (
-        [{"wildcard": {"name": glob.replace("\\", "\\\\")}} for glob in each]
-        for each in split_globs(globs)
-    )
-    return {"bool": {"should": included, "minimum_should_match": 1, "must_not": excluded}}
+    included, excluded = split_globs(globs)
+    should = [_wildcard(glob, ignores_case=False) for glob in included]
+    must_not = [_wildcard(glob, ignores_case=True) for glob in excluded]
+    return {"bool": {"should": should, "minimum_should_match": 1, "must_not": must_not}}
+
+
+def _wildcard(glob: str, ignores_case: bool) -> dict[str, Any]:
+    pattern = {"value": glob.replace("\\", "\\\\"), "case_insensitive": ignores_case}
+    return {"wildcard": {"name": pattern}}
