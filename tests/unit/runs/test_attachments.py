@@ -1,6 +1,7 @@
 """Files that are attached to a message."""
 
 import base64
+import gzip
 import re
 
 import pytest
@@ -123,8 +124,8 @@ def test_the_files_of_a_run_that_failed_unseen_leave_room_for_the_next(crib, cla
         (file("a.pdf", "application/pdf", test_content.pdf(101)), "over 100 pages"),
         (file("a.png", "image/png", PNG[:16] + (8001).to_bytes(4) + PNG[20:]), "over 8000 pixels"),
         (file("a.csv", "text/csv", b"x" * 3_750_001), "the limit is 3,750,000"),
-        (file("a.csv", "text/csv", "café".encode("cp1252")), "not text in UTF-8"),
-        (file("a.csv", "text/csv", "a,b".encode("utf-16-le")), "not text in UTF-8"),
+        (file("a.csv", "text/csv", gzip.compress(b"a,b\n" * 50, mtime=0)), "it is not text"),
+        (file("a.csv", "text/csv; charset=utf-7", b"+2AA-"), "it is not text"),
         (file("a.csv", "text/csv", b""), "it is empty"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
@@ -146,6 +147,22 @@ def test_text_is_taken_whatever_a_browser_calls_it(crib, claude, label):
 
     assert run.text == "Seen."
     assert "item,total\ncafé,3" in texts_and_files(claude.requests)[0]
+
+
+@pytest.mark.parametrize(
+    ("label", "encoding", "text"),
+    [
+        ("text/csv", "cp1252", "item,total\ncafé crème,3 €"),
+        ("application/vnd.ms-excel", "utf-16", "item\ttotal\ncafé\t3"),
+        ("text/csv; charset=windows-1250", "cp1250", "město\nPlzeň"),
+    ],
+)
+def test_text_is_read_in_its_own_encoding(crib, claude, label, encoding, text):
+    claude.script(say("Seen."))
+
+    crib.ask(attachments=[file("orders.csv", label, text.encode(encoding))])
+
+    assert f">\n{text}\n<" in texts_and_files(claude.requests)[0]
 
 
 def test_data_must_be_base64():

@@ -32,7 +32,7 @@ def attached(blobs: Blobs, thread: Thread, run: Progress) -> e.Attached:
     for file in files:
         if (data := run_files.get(file.id)) is None:
             raise Unavailable(f"The attached file {file.name!r} is missing.")
-        block = block_of(data)
+        block = block_of(data, file.media_type)
         is_text = block["type"] == "text"
         if is_text:
             result_id = long_results.keep(block["text"].encode())

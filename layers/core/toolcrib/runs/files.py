@@ -19,10 +19,13 @@ from toolcrib.targets.content import (
     media_type_of,
     text_block,
 )
+from toolcrib.targets.text import text_in
 
 ANY_BYTES = "application/octet-stream"
 _TEXT_TYPE = re.compile(r"text/.+|application/(.+[+-])?(csv|json|ndjson|sql|toml|xml|yaml)")
-_WHAT_IS_TAKEN = "toolcrib takes PNG, JPEG, GIF and WebP images, PDFs, and text in UTF-8."
+_WHAT_IS_TAKEN = "toolcrib takes PNG, JPEG, GIF and WebP images, PDFs, and text."
+# Any bytes can be decoded somehow. Text has no zero byte, and no half of a surrogate pair.
+_NOT_IN_TEXT = re.compile(r"[\x00\ud800-\udfff]")
 
 
 class FileInfo(BaseModel):
@@ -99,9 +102,9 @@ class File(BaseModel):
             fault = media_fault(content)
             return fault and f"{fault}. It must be a whole, unencrypted image or PDF."
         # The bytes decide, since browsers call a CSV file a spreadsheet and give code no type.
-        if _is_text(content):
+        if _is_text(content, self.media_type):
             return None
-        cause = "it is not text in UTF-8" if _is_taken(label) else f"its type is {label!r}"
+        cause = "it is not text" if _is_taken(label) else f"its type is {label!r}"
         return f"{cause}. {_WHAT_IS_TAKEN}"
 
 
@@ -122,20 +125,16 @@ class RunFiles:
         return self._blobs.get(f"{self._folder}/{file_id}") if is_id else None
 
 
-def block_of(content: bytes) -> Json:
+def block_of(content: bytes, label: str) -> Json:
     """Return a file that has passed its check as a block for Claude."""
     if media_type := media_type_of(content):
         return media_block(content, media_type)
-    return text_block(content.decode("utf-8-sig"))
+    return text_block(text_in(content, label))
 
 
 def _is_taken(media_type: str) -> bool:
     return media_type in MEDIA_TYPES or bool(_TEXT_TYPE.fullmatch(media_type))
 
 
-def _is_text(content: bytes) -> bool:
-    try:
-        # UTF-16 and many binary formats can pass for UTF-8, but for their zero bytes.
-        return "\0" not in content.decode()
-    except UnicodeDecodeError:
-        return False
+def _is_text(content: bytes, label: str = "") -> bool:
+    return _NOT_IN_TEXT.search(text_in(content, label)) is None
