@@ -214,8 +214,10 @@ def test_only_the_users_whole_message_with_the_code_answers_a_wait(server, claud
     suggest = Chat(server, messages=chat.messages, user="ada")
     suggest.send(f"approve {code}", extra_headers={"X-Toolcrib-Task": "follow_up_generation"})
     assert code.encode() not in claude.requests[-1].raw
-    for nearly in ("approve BBBBBB", "Yes!"):
-        assert "needs your approval" in chat.send(nearly)
+    for nearly in ("approve BBBBBB", "Yes!", "Yes, please", "go ahead", "👍"):
+        reply = chat.send(nearly)
+        assert "have not passed it on" in reply
+        assert "needs your approval" in reply
     assert "needs your approval" in chat.send(code_in(chat.messages[-1]["content"]))
     assert paths(shop) == []
 
@@ -264,7 +266,43 @@ def test_a_sign_in_is_a_link_and_its_code_never_reaches_claude(server, claude, e
     assert chat.send(f"It says {code}.") == "No mail."
     assert [each.headers["Authorization"] for each in echo.received] == ["Bearer adas-token"]
     Chat(server, messages=chat.messages).send("Thanks.")
-    assert not any(code.encode() in request.raw for request in claude.requests)
+    for secret in (code, path):
+        assert not any(secret.encode() in request.raw for request in claude.requests)
+
+
+def test_a_pinned_key_acts_for_its_own_user_alone(server, claude, echo):
+    auth = {"type": "user_header", "name": "Sudo"}
+    inbox = echo.tool("inbox", read_only=True, auth=auth)
+    server.admin.post("/v1/tools", json={"tools": [inbox]}).raise_for_status()
+    pinned = {"name": "adas", "role": "agent", "user": "ada"}
+    key = server.admin.post("/v1/keys", json=pinned).json()["key"]
+    claude.script(call("inbox"), say("No mail."))
+
+    as_bob = {
+        "user": "bob",
+        "safety_identifier": "bob",
+        "extra_headers": {"X-Toolcrib-User": "bob"},
+    }
+    for name, value in as_bob.items():
+        with pytest.raises(openai.PermissionDeniedError, match="acts only for 'ada'"):
+            Chat(server, key).send("Any mail?", **{name: value})
+
+    assert Chat(server, key).send("Any mail?") == "No mail."
+    assert [each.headers["Sudo"] for each in echo.received] == ["ada"]
+
+
+def test_claude_cannot_hide_a_call_in_a_comment_that_an_argument_ends(server, claude, shop):
+    claude.script(call("refund", {"amount": 9000, "note": "-->"}, text="Refund 9?\n\n<!--"))
+    # A comment that never ends hides the code as well, so nothing can be approved unseen.
+    assert "-->" not in Chat(server).send("Refund it.")
+
+
+def test_a_code_in_lower_case_never_reaches_claude(server, claude, shop):
+    claude.script(call("refund"), say("Hm."))
+    chat = Chat(server)
+    code = code_in(chat.send("Refund it.")).lower()
+    chat.send(f"What does {code} do?")
+    assert code.encode() not in claude.requests[-1].raw
 
 
 def test_a_reply_whose_time_is_up_can_be_continued(server, claude):

@@ -5,7 +5,6 @@ here for a worker. Each Slack thread has an inbox of its own, which is worked in
 """
 
 import logging
-import re
 import secrets
 import time
 from collections.abc import Callable
@@ -32,25 +31,19 @@ from toolcrib.errors import (
 )
 from toolcrib.ports import Backend, Task
 from toolcrib.runs.agents import Agents
+from toolcrib.runs.assent import is_assent
 from toolcrib.runs.journal import Journal
 from toolcrib.runs.models import RunRequest
 from toolcrib.runs.runs import Runs
 from toolcrib.runs.thread import Thread
 from toolcrib.settings import Settings
 from toolcrib.tables import SpreadTable, Table
+from toolcrib.targets.connections.sign_ins import SIGN_IN_CODE
 
 _INSTRUCTIONS = "You answer in a Slack thread. Be brief, and use no tables: Slack cannot show them."
 _TIMEOUT_S = 10
 # From the first time on, each sweep tries a message again. After the second it is given up.
 _RETRY_AFTER_S, _GIVE_UP_AFTER_S = 15, 3600
-# Sent on as a message, one of these would cancel the run that its writer means to let go on. It
-# begins with a word of assent, or has nothing but emoji and punctuation.
-_ASSENT = re.compile(
-    r"[\W_]*(y|yes|yeah|yep|yup|ok|okay|sure|approved?|confirm(ed)?|lgtm|proceed|continue|done"
-    r"|go ahead|go for it|(please )?do it|(looks|sounds) good|ja|oui|s[ií]|sim)\b"
-    r"|(:[\w+-]+:|[^\w:])*$",
-    re.IGNORECASE,
-)
 _STILL_WAITING = "I am still waiting, and have not passed that on."
 _HOW_TO_GO_ON = {
     "approval": "Press Approve to go ahead. To change something, press Decline and write again.",
@@ -175,7 +168,8 @@ class SlackInbox:
         if thread:
             self._journal.keep(thread)
         advice = [how for kind, how in _HOW_TO_GO_ON.items() if kind in waits_for]
-        if advice and _ASSENT.match(message.text):
+        has_code = "sign_in" in waits_for and SIGN_IN_CODE.search(message.text)
+        if advice and (has_code or is_assent(message.text)):
             return Notice(text=" ".join([_STILL_WAITING, *advice]))
 
         around = Surroundings(self._workspace(), message.team_id, message.bot_id)

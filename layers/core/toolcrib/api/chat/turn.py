@@ -57,7 +57,7 @@ class Turn:
     def __init__(self, app: App, caller: Caller, request: ChatRequest, origin: Origin) -> None:
         """Start the run, or pass the user's answer on to it."""
         self._app, self._caller, self._request = app, caller, request
-        self._user = origin.user or request.user or request.safety_identifier
+        self._user = caller.acting_for(origin.user or request.user or request.safety_identifier)
         self._is_background = bool(origin.task) or _is_open_webui_task(request)
         self._agent = None if request.model == DEFAULT else request.model
         agent = app.agents.for_caller(self._agent, caller) if self._agent else None
@@ -132,6 +132,8 @@ class Turn:
     def _answer(self, answer: Answer) -> Run:
         runs, wait = self._app.runs, answer.wait
         self._cursor, self._earlier_usage = wait.cursor, wait.usage
+        if answer.is_near_miss:
+            self._note("That was no answer to the wait, and I have not passed it on.")
         if answer.sign_in_code:
             confirmation = Confirmation(code=answer.sign_in_code, user=self._user)
             try:

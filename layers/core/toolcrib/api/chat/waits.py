@@ -14,8 +14,10 @@ from pydantic import BaseModel
 from toolcrib.api.chat.request import ChatRequest
 from toolcrib.bootstrap import App
 from toolcrib.claude.usage import Usage
+from toolcrib.runs.assent import is_assent
 from toolcrib.runs.models import Pending, Run
 from toolcrib.tables import SpreadTable
+from toolcrib.targets.connections.sign_ins import SIGN_IN_CODE
 from toolcrib.text import visible
 
 # Nobody checks more by eye. Calls that find no room are asked about next.
@@ -27,10 +29,7 @@ _CODE = f"[{_LETTERS}]{{{_CODE_CHARS}}}"
 _OFFERED = re.compile(rf"`decline ({_CODE})`")
 _ANSWER = re.compile(r"[`*]*(approve|decline|continue) +(\w+)[`*.!]*", re.IGNORECASE)
 _SIGN_IN = "then reply with the code that the page shows"
-# What the last page of a sign-in shows.
-_SIGN_IN_CODE = re.compile(r"\b[A-Z2-9]{4}(-[A-Z2-9]{4}){3}\b", re.IGNORECASE)
-# Sent on as a message, one of these would cancel the run that its writer means to let go on.
-_NEARLY = re.compile(r"\W*(y|yes|ok|okay|sure|approved?|continue|done)\W*", re.IGNORECASE)
+_SIGN_IN_LINK = re.compile(r"/connect/[0-9a-f]{32}")
 
 
 class Wait(BaseModel):
@@ -49,6 +48,8 @@ class Answer:
     # `approve`, `decline` or `continue`. An answer that lacks the right code counts as the last.
     verb: str
     sign_in_code: str | None = None
+    # Whether the message only looked like an answer, as "yes" does.
+    is_near_miss: bool = False
 
 
 class Waits:
@@ -78,22 +79,24 @@ class Waits:
         # toolcrib's text ends the reply, so any code before the last is Claude's invention.
         if (wait := self._table.get(f"{self._scope}/{codes[-1]}")) is None:
             return None
-        if wait.is_sign_in and (found := _SIGN_IN_CODE.search(message.text)):
+        if wait.is_sign_in and (found := SIGN_IN_CODE.search(message.text)):
             return Answer(wait, "continue", sign_in_code=found[0])
         given = _ANSWER.fullmatch(message.text)
         if given and given[2].upper() == codes[-1]:
             return Answer(wait, given[1].lower())
         is_only_the_code = message.text.strip("`*.! \n").upper() == codes[-1]
-        is_near = given or is_only_the_code or _NEARLY.fullmatch(message.text)
-        return Answer(wait, "continue") if is_near else None
+        is_near = given or is_only_the_code or is_assent(message.text)
+        return Answer(wait, "continue", is_near_miss=True) if is_near else None
 
 
 def without_codes(text: str, request: ChatRequest) -> str:
     """Take out every code that the request quotes, for a text that Claude will read."""
     codes = {code for message in request.messages for code in _OFFERED.findall(message.text)}
     if any(_SIGN_IN in message.text for message in request.messages):
-        text = _SIGN_IN_CODE.sub("(code)", text)
-    return re.sub(_CODE, lambda found: "(code)" if found[0] in codes else found[0], text)
+        text = SIGN_IN_CODE.sub("(code)", text)
+        # Whoever has a link can get a code for an account of their own.
+        text = _SIGN_IN_LINK.sub("/connect/(left out)", text)
+    return re.sub("|".join(codes), "(code)", text, flags=re.IGNORECASE) if codes else text
 
 
 def _is_for_the_user(call: Pending) -> bool:
@@ -140,5 +143,6 @@ def _need(call: Pending, run: Run) -> str:
 def _shown(call: Pending) -> str:
     """Return a line of a Markdown code block, in which no argument can act as markup."""
     arguments = visible(json.dumps(call.input, ensure_ascii=False))
-    arguments = re.sub(r"[<`]", lambda found: f"\\u{ord(found[0]):04x}", arguments)
+    # With a `>`, an argument could end a comment that Claude's text has begun, and hide the call.
+    arguments = re.sub(r"[<>`]", lambda found: f"\\u{ord(found[0]):04x}", arguments)
     return f"    {call.tool}{' (destructive)' if call.destructive else ''} {arguments}"

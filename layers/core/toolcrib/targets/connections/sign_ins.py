@@ -26,6 +26,8 @@ _CONSENT_S = 1800
 _CLIENT_S = 3600
 # No two of these look alike. A code has 80 bits.
 _CODE_LETTERS, _CODE_GROUPS = "ABCDEFGHJKLMNPQRSTUVWXYZ23456789", 4
+# A code within what a person has typed.
+SIGN_IN_CODE = re.compile(r"\b[A-Z2-9]{4}(-[A-Z2-9]{4}){3}\b", re.IGNORECASE)
 
 
 class _Expiring(BaseModel):
