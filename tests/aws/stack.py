@@ -13,6 +13,7 @@ import boto3
 import httpx2
 
 ROOT = Path(__file__).parents[2]
+BUILT_TEMPLATE = ROOT / ".aws-sam/build/template.yaml"
 EMULATOR = os.environ.get("EMULATOR")
 EMULATOR_URL = os.environ.get("EMULATOR_URL")
 OPENSEARCH_URL = os.environ.get("OPENSEARCH_URL")
@@ -55,11 +56,11 @@ def receive(queue_url):
     return reply[0]["Body"], attributes
 
 
-def sam(*arguments):
+def sam(*arguments, cwd=ROOT):
     done = subprocess.run(
         # Not the settings that a guided deploy has saved for a real account.
         [os.environ["SAM"], *arguments, "--config-env", "emulator"],
-        cwd=ROOT,
+        cwd=cwd,
         env={**os.environ, "SAM_CLI_POLL_DELAY": "0.5"},
         capture_output=True,
         text=True,
@@ -68,17 +69,23 @@ def sam(*arguments):
     return done.stdout
 
 
+@cache
+def emulated_template():
+    if EMULATOR != "ministack":
+        return BUILT_TEMPLATE
+    # CloudFormation reads `~1` in a media type as a slash, but MiniStack has to be given one.
+    copy = BUILT_TEMPLATE.with_name("ministack.yaml")
+    copy.write_text(BUILT_TEMPLATE.read_text().replace("*~1*", "*/*"))
+    return copy
+
+
 class Stack:
-    def __init__(self, name, **parameters):
+    def __init__(self, name, template=None, **parameters):
         self.name = name
-        aws("s3").create_bucket(Bucket="toolcrib-artifacts")
         # There is no X-Ray daemon here.
-        overrides = [f"{key}={value}" for key, value in (parameters | {"Tracing": "false"}).items()]
-        sam(
-            *("deploy", "--stack-name", name, "--s3-bucket", "toolcrib-artifacts"),
-            *("--capabilities", "CAPABILITY_IAM", "--no-confirm-changeset"),
-            *("--parameter-overrides", *overrides),
-        )
+        self.parameters = parameters | {"Tracing": "false"}
+        aws("s3").create_bucket(Bucket="toolcrib-artifacts")
+        self.deploy(template)
         described = aws("cloudformation").describe_stacks(StackName=name)["Stacks"][0]
         self.outputs = {each["OutputKey"]: each["OutputValue"] for each in described["Outputs"]}
         self.environment = self.configuration("worker")["Environment"]["Variables"]
@@ -89,6 +96,22 @@ class Stack:
         self.key = json.loads(sam(*invoke.split()))["key"]
         self.http = httpx2.Client(
             base_url=self.url, headers={"Authorization": f"Bearer {self.key}"}, timeout=60
+        )
+
+    def deploy(self, template=None):
+        """Create the stack, or update it in place."""
+        overrides = [f"{key}={value}" for key, value in self.parameters.items()]
+        sam(
+            *(
+                "deploy",
+                "--stack-name",
+                self.name,
+                "--template-file",
+                template or emulated_template(),
+            ),
+            *("--s3-bucket", "toolcrib-artifacts"),
+            *("--capabilities", "CAPABILITY_IAM", "--no-confirm-changeset"),
+            *("--parameter-overrides", *overrides),
         )
 
     def configuration(self, function):

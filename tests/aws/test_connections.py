@@ -23,7 +23,8 @@ def test_a_token_goes_from_the_api_through_kms_to_the_worker(stack, service):  #
     assert [headers["authorization"] for headers, _ in service.requests] == [
         "Bearer anns-own-token"
     ]
-    rows = aws("dynamodb").scan(TableName=stack.environment["TOOLCRIB_TABLE"])["Items"]
+    scan = aws("dynamodb").get_paginator("scan")
+    rows = scan.paginate(TableName=stack.environment["TOOLCRIB_TABLE"]).build_full_result()["Items"]
     assert "sealed_grant" in str(rows)
     assert "anns-own-token" not in str(rows) + stack.logs()
     stack.api("DELETE", "v1/connections/own_mail?user=ann")

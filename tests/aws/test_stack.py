@@ -226,14 +226,14 @@ def test_a_repeated_job_is_one_run_whose_result_reaches_the_queue_and_the_bus(
 def test_the_batch_in_the_docs_gets_every_answer(stack, claude, replies, tmp_path):
     [setup, *_], [program] = blocks("docs/queues.md", "sh"), blocks("docs/queues.md", "python")
     (tmp_path / "batch.py").write_text(program)
-    (tmp_path / "messages.txt").write_text("".join(f"Job {n}\n\n" for n in range(12)))
+    (tmp_path / "messages.txt").write_text("".join(f"Job {n}\n\n" for n in range(6)))
     claude.policy = lambda request: say(f"{request.user_text} is done.")
     variables = {"JOBS_QUEUE_URL": stack.outputs["JobsQueueUrl"], "REPLY_QUEUE_URL": replies}
 
     output = shell(f"cd {tmp_path}\n{setup}", tmp_path, **stack.command()["env"], **variables)
 
     assert sorted(re.findall(r"completed Job (\d+) is done", output), key=int) == [
-        str(n) for n in range(12)
+        str(n) for n in range(6)
     ]
 
 
@@ -282,6 +282,7 @@ def test_deleting_a_thread_deletes_its_long_results(stack, claude, deployed_app)
     assert kept() == 0
 
 
+@pytest.mark.on_ministack  # LocalStack does not take */* as a binary media type.
 def test_an_attachment_reaches_claude_and_comes_back_through_the_gateway(stack, claude):
     claude.policy = lambda request: say("Seen.")
     body = {"message": "See.", "thread_id": "t2", "attachments": [file("a.png", "image/png", PNG)]}

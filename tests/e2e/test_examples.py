@@ -38,7 +38,7 @@ def shell(script, tmp_path, **variables):
     try:
         assert process.wait(120) == 0
     finally:
-        if " &" in script:
+        if " &" in script or process.poll() is None:
             os.killpg(process.pid, signal.SIGTERM)
     return (tmp_path / "output").read_text()
 
