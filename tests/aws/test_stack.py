@@ -370,11 +370,13 @@ def test_a_worker_that_times_out_in_a_call_leaves_a_finished_run_and_one_call(
     put_tool(stack, "wire_money", service.target, timeout_seconds=120)
     claude.policy = using("wire_money")
     service.open.clear()
-    replace(zipped("handler.py"), 15)
+    # Time enough for a cold start and two model calls, also on a busy machine.
+    timeout_s = 40
+    replace(zipped("handler.py"), timeout_s)
     try:
         run = stack.api("POST", "v1/runs", {"message": "Go", "wait_seconds": 0})
         eventually(lambda: service.requests, 180)
-        time.sleep(15)
+        time.sleep(timeout_s)
     finally:
         replace(code, 900)
 
