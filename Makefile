@@ -6,7 +6,7 @@ export UV
 # Tests start many processes, which would each compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint test-aws bench timings simulate record-release
+.PHONY: demo test lint test-aws test-aws-update bench timings simulate record-release
 
 demo: | $(UV)
 	@$(RUN) --quiet --no-dev python -m examples.demo
@@ -25,6 +25,11 @@ test-aws: | $(UV)
 	$(UV) sync --frozen --inexact
 	infra/test-aws.sh
 
+# It builds release 0.1.0 from git's history, and deploys twice.
+test-aws-update: | $(UV)
+	$(UV) sync --frozen --inexact
+	TEST_UPDATE=1 infra/test-aws.sh -k update_in_place
+
 bench: | $(UV)
 	$(RUN) --group bench python -m tests.benchmarks
 	$(RUN) --group bench python -m tests.benchmarks.tasks
@@ -35,7 +40,7 @@ timings: | $(UV)
 simulate: | $(UV)
 	$(RUN) python -m tests.simulation
 
-# Rewrites the data in tests/upgrade with the code of release 0.1.0. Only this needs git's history.
+# Rewrites the data in tests/upgrade with the code of release 0.1.0. It needs git's history.
 record-release: | $(UV)
 	git -C layers/core archive 8983488 toolcrib | xz -9 > tests/upgrade/toolcrib-0.1.0.tar.xz
 	release=$$(mktemp -d) && trap 'rm -r "$$release"' EXIT && \
