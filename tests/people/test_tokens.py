@@ -229,6 +229,9 @@ def test_slack_takes_the_code_only_from_whoever_asked(make_bot, slack, claude, e
         }
         bot.send(urlencode({"payload": json.dumps(payload)}), "/slack/actions")
 
+    # A code that is typed in the thread does not cancel the run.
+    bot.send(event("ABCD-EFGH-JKLM-NPQR", ts="3.000001", thread_ts=post["thread_ts"]))
+    assert "in the field" in slack.sent("chat.postEphemeral")[-1]["text"]
     enter_code("UOTHER")
     assert "nobody was connected" in slack.sent("chat.postEphemeral")[-1]["text"]
     enter_code("UASKER")
