@@ -88,7 +88,7 @@ def test_an_empty_list_of_tools_allows_none(monkeypatch, name):
         ("TOOLCRIB_API_KEY", "", "TOOLCRIB_API_KEY is empty"),
         ("TOOLCRIB_HOME", "", "TOOLCRIB_HOME is empty"),
         ("TOOLCRIB_RUN_MAX_TOKENS", "", "TOOLCRIB_RUN_MAX_TOKENS is empty"),
-        ("TOOLCRIB_SLACK_TOOLS", "*,!delete_*", "TOOLCRIB_SLACK_TOOLS"),
+        ("TOOLCRIB_SLACK_TOOLS", "*,delete.*", "TOOLCRIB_SLACK_TOOLS"),
         ("TOOLCRIB_QUEUE_TOOLS", '["get_*"]', "TOOLCRIB_QUEUE_TOOLS"),
         ("TOOLCRIB_SLACK_APPROVERS", "@alice", "TOOLCRIB_SLACK_APPROVERS"),
     ],
