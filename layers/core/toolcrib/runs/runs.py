@@ -48,6 +48,7 @@ class Runs:
         """Accept a message, or a direct call. From here on the run's alarm sees it to its end."""
         key = request.idempotency_key
         run_id = _run_id(caller, key)
+        request = request.model_copy(update={"user": caller.acting_for(request.user)})
         stored = e.Request.model_validate(request)
         accepted = e.Accepted(
             run=run_id,
