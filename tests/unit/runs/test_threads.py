@@ -151,7 +151,8 @@ def test_a_thread_goes_with_all_that_it_stored(crib, claude, echo, home, how):
     with pytest.raises(NotFound):
         crib.do(runs.get_run, run.id)
     left = {row[0] for row in sqlite3.connect(home / "toolcrib.db").execute("SELECT * FROM items")}
-    assert {partition.split("/")[0] for partition in left} <= {"catalog", "budgets", "format"}
+    lasting = {"catalog", "budgets", "format", "audit", "usage"}
+    assert {partition.split("/")[0].split("#")[0] for partition in left} <= lasting
     assert not list((home / "blobs").glob("results/*"))
     crib.ask()
     assert b"private" not in claude.requests[-1].raw

@@ -153,7 +153,8 @@ class Journal:
                 writes += audit_writes(self._trail, thread, run)
                 # A wait may be over before it is saved, and is then no news.
                 if run_id in settling and (view.ended or view.pending):
-                    reply_to, event_id = run.request.reply_to, f"{run_id}-{head.length}"
+                    # A run's id can come again once its thread is deleted, but a thread's cannot.
+                    reply_to, event_id = run.request.reply_to, f"{thread.id}-{head.length}"
                     more_writes, more_tasks = self._outbox.outbox(view, reply_to, event_id)
                     writes += more_writes
                     tasks += [(task, run.accepted.process) for task in more_tasks]
