@@ -47,6 +47,7 @@ class Batch:
 
     def play(self, *messages):
         """Take the jobs at five a second, and return their runs once all have ended."""
+        self._jobs = len(messages)
         for number, message in enumerate(messages):
             self._at(self.now + number / 5, self._accept, message)
         self._at(self.now + _SWEEP_EVERY_S, self._sweep)
@@ -74,7 +75,7 @@ class Batch:
 
     def _sweep(self):
         self.app.sweep()
-        if self._due or not all(self._run(run_id).ended for run_id in self.run_ids):
+        if sum(self._run(run_id).ended for run_id in self.run_ids) < self._jobs:
             self._at(self.now + _SWEEP_EVERY_S, self._sweep)
 
     def _run(self, run_id):

@@ -83,6 +83,9 @@ class TestStored:
             assert before and kept == [thread | {"owner": "bot~"} for thread in before]
 
     def test_search_keeps_what_it_learned(self, upgraded):
+        # Scores would otherwise change midway, as the index is rebuilt.
+        eventually(lambda: upgraded.app.indexer.catch_up(upgraded.app.clock() + 30))
+
         def score(key):
             found = upgraded.api("POST", "search", {"query": LESSON}, key)["tools"]
             return next(each["score"] for each in found if each["name"] == "get_order")
