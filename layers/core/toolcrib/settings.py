@@ -234,7 +234,7 @@ def unread_variables(settings: type[Settings] = Settings) -> dict[str, str | Non
                 unread[variable] = meant
         elif name in names or (variable.startswith(SECRET_PREFIX) and not is_deployed):
             continue
-        elif name.lower() in AwsSettings.model_fields:
+        elif name.lower() in AwsSettings.model_fields or variable.startswith(SECRET_PREFIX):
             unread[variable] = None
         else:
             near = get_close_matches(name, names, 1, _NEAR_MISS)
