@@ -222,19 +222,21 @@ def unread_variables(settings: type[Settings] = Settings) -> dict[str, str | Non
     """Return each variable that is meant for toolcrib but not read, with its near miss."""
     is_deployed = issubclass(settings, AwsSettings)
     names = [name.upper() for name in settings.model_fields]
+    own_secrets = ["SLACK_BOT_TOKEN", "SLACK_SIGNING_SECRET"]
     if not is_deployed:  # A stack's secrets are in Secrets Manager.
-        names += ["SLACK_BOT_TOKEN", "SLACK_SIGNING_SECRET"]
+        names += own_secrets
     unread: dict[str, str | None] = {}
     for variable in os.environ:
         upper = variable.upper()  # Settings are read in either case.
         name = upper.removeprefix(_PREFIX)
+        is_secret = variable.startswith(SECRET_PREFIX) or name in own_secrets
         if not upper.startswith(_PREFIX):
             known = [_PREFIX + each for each in names] if upper.startswith("TO") else []
             for meant in get_close_matches(upper, known, 1, _NEAR_MISS_OF_PREFIX):
                 unread[variable] = meant
-        elif name in names or (variable.startswith(SECRET_PREFIX) and not is_deployed):
+        elif name in names or (is_secret and not is_deployed):
             continue
-        elif name.lower() in AwsSettings.model_fields or variable.startswith(SECRET_PREFIX):
+        elif name.lower() in AwsSettings.model_fields or is_secret:
             unread[variable] = None
         else:
             near = get_close_matches(name, names, 1, _NEAR_MISS)
