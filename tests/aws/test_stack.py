@@ -269,17 +269,18 @@ def test_deleting_a_thread_deletes_its_long_results(stack, claude, deployed_app)
         bucket = deployed_app.settings.bucket
         return aws("s3").list_objects_v2(Bucket=bucket, Prefix="results/")["KeyCount"]
 
+    of_other_threads = kept()
     put_tool(stack, "read_the_ledger", None)
     claude.policy = using("read_the_ledger")
     run = stack.finished(stack.api("POST", "v1/runs", {"message": "Go", "thread_id": "t1"})["id"])
     result = {"call_id": run["pending"][0]["call_id"], "content": "a line\n" * 100_000}
     stack.api("POST", f"v1/runs/{run['id']}/tool-results", result)
     assert stack.finished(run["id"])["status"] == "completed"
-    assert kept() == 1
+    assert kept() == of_other_threads + 1
 
     stack.api("DELETE", "v1/threads/t1")
 
-    assert kept() == 0
+    assert kept() == of_other_threads
 
 
 @pytest.mark.on_ministack  # LocalStack does not take */* as a binary media type.
