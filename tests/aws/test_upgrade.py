@@ -57,7 +57,7 @@ def open_recorded(recorded_tables, outside, claude, monkeypatch):
     monkeypatch.setenv("ANTHROPIC_BASE_URL", claude.url)
     monkeypatch.setenv("ANTHROPIC_API_KEY", claude.api_key)
     claude.requests.clear()
-    unused = {name: "" for name, field in AwsSettings.model_fields.items() if field.is_required()}
+    unused = {name: "-" for name, field in AwsSettings.model_fields.items() if field.is_required()}
     clock = Clock()
     return lambda: InProcess(AwsSettings(**unused | recorded_tables), clock)
 
