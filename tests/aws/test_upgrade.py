@@ -34,6 +34,7 @@ class InProcess(App):
             own_secrets=EnvironmentSecrets("TOOLCRIB_"),
         )
         super().__init__(settings, backend, clock)
+        self.owners.serve = lambda: None  # `serve` claims a local home's runs. A stack has none.
 
     def close(self):
         self._queue.close()
