@@ -52,10 +52,11 @@ class Operation(Generic[P, R]):
 
     def __call__(self, app: App, caller: Caller, /, *args: P.args, **kwargs: P.kwargs) -> R:
         caller.require(self.role)
+        given: dict[str, Any] = dict(zip(self.parameters, args, strict=False)) | kwargs
         # In an admin's operations, `user` is someone else: a filter, or whom a key is for.
         if caller.user and self.role != "admin":
-            args, kwargs = (), self._for_own_user(caller, args, kwargs)  # type: ignore[assignment]
-        given: dict[str, Any] = dict(zip(self.parameters, args, strict=False)) | kwargs
+            given = self._for_own_user(caller, given)
+            args, kwargs = (), given  # type: ignore[assignment]
         # An empty filter or key is most often a variable that was not set. It must not mean "all".
         for name, value in given.items():
             if value == "" and name != "cursor" and self.parameters[name].default is None:
@@ -66,11 +67,9 @@ class Operation(Generic[P, R]):
         with recorded(app.audit, caller, self.function.__name__, tool, given):
             return self.function(app, caller, *args, **kwargs)
 
-    def _for_own_user(
-        self, caller: Caller, args: tuple[Any, ...], kwargs: dict[str, Any]
-    ) -> dict[str, Any]:
-        """Return the arguments by name, with each `user` set to the one that the caller is for."""
-        arguments = dict(zip(self.parameters, args, strict=False)) | kwargs
+    def _for_own_user(self, caller: Caller, given: dict[str, Any]) -> dict[str, Any]:
+        """Return the arguments with each `user` set to the one that the caller is for."""
+        arguments = dict(given)
         body = arguments.get("body")
         if isinstance(body, BaseModel) and "user" in type(body).model_fields:
             user = caller.acting_for(dict(body)["user"])
