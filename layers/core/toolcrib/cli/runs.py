@@ -26,7 +26,7 @@ from toolcrib.cli.common import (
     say,
     send,
 )
-from toolcrib.cli.connections import User, sign_in
+from toolcrib.cli.connections import Owner, User, sign_in
 from toolcrib.errors import Conflict, Forbidden, NotFound
 from toolcrib.text import visible_line
 
@@ -39,8 +39,6 @@ runs = typer.Typer(help="List, read, approve and cancel runs.", no_args_is_help=
 threads = typer.Typer(help="List and delete threads.", no_args_is_help=True)
 commands.add_typer(runs, name="runs")
 commands.add_typer(threads, name="threads")
-
-Owner = Annotated[str | None, typer.Option(help="Another caller's name, for an admin.")]
 
 _EXIT_STATUS = {"failed": 1, "cancelled": 1, "waiting": 3}
 _MAX_STEP_CHARS = 160
