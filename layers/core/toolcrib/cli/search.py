@@ -10,8 +10,10 @@ from toolcrib.cli.common import (
     connection,
     note,
     print_json,
+    print_reply,
     print_table,
     say,
+    send,
     wait_for_index,
 )
 from toolcrib.search.limits import Mode
@@ -122,9 +124,5 @@ def forget(
 
     if bool(caller) == everyone:
         raise typer.BadParameter("Name a caller, or give --all.")
-    with connection() as c:
-        reply = c.send(operations.forget, caller)
-    if as_json:
-        print_json(reply)
-    else:
-        say(f"Histories cleared: {reply.callers:,}.")
+    reply = send(operations.forget, caller)
+    print_reply(reply, f"Histories cleared: {reply.callers:,}.", as_json)
