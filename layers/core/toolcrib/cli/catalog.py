@@ -12,10 +12,10 @@ from toolcrib.cli import sources
 from toolcrib.cli.common import AsJson, connection, note, print_listing, print_reply, read_all, send
 from toolcrib.cli.connections import sign_in
 from toolcrib.cli.sources import count, finish
+from toolcrib.text import visible
 
 if TYPE_CHECKING:
     from toolcrib.catalog.tool import Tool
-from toolcrib.text import visible
 
 commands = typer.Typer()
 tools = typer.Typer(help="List, show, change and remove tools.", invoke_without_command=True)

@@ -54,7 +54,6 @@ def ranker(connection: Connection, mode: str, queries: Sequence[Labelled]) -> Ra
 def run_evaluation(
     connection: Connection, rankers: dict[str, Ranker], queries: Sequence[Labelled]
 ) -> Evaluation:
-
     tools = connection.read_all(list_tools).tools
     known = {tool.name for tool in tools if tool.callable}
     for row in queries:

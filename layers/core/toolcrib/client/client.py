@@ -147,8 +147,8 @@ class Client:
         """Send a message, and return its run once that has ended or waits.
 
         `fields` are those of `POST /v1/runs`, and `attachments` may also hold paths. The others
-        are as for `wait`. If `output_schema` is a
-        pydantic model, this returns an instance of it, or raises NoOutput.
+        are as for `wait`. If `output_schema` is a pydantic model, this returns an instance of it,
+        or raises NoOutput.
         """
         model = fields.get("output_schema")
         if isinstance(model, type) and issubclass(model, BaseModel):
