@@ -239,16 +239,12 @@ class Journal:
 
 def _log_endings(thread: Thread) -> None:
     """Every ending is saved once, whoever causes it, so these lines make the metrics."""
-    endings = {entry.run for entry in thread.unsaved if isinstance(entry, e.Ended)}
-    for entry in thread.unsaved:
-        run = thread.runs.get(entry.run)
-        if run is None or run.ended is None:
-            continue
-        ids = {"run_id": run.id, "thread_id": thread.head.thread_id}
+    for run, entry, usage in thread.uncounted_usage():
+        fields = {"run_id": run.id, "thread_id": thread.head.thread_id} | usage.model_dump()
         if isinstance(entry, e.Ended):
-            log.info("run ended", extra=ids | {"status": entry.status} | run.usage.model_dump())
-        elif isinstance(entry, e.Spent) and run.id not in endings:
-            log.info("tokens spent after the end", extra=ids | entry.usage.model_dump())
+            log.info("run ended", extra=fields | {"status": entry.status})
+        else:
+            log.info("tokens spent after the end", extra=fields)
 
 
 def _key(page: int) -> str:

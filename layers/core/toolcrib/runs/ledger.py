@@ -87,16 +87,8 @@ class Ledger:
 
 
 def _uncounted(thread: Thread) -> Iterator[Total]:
-    ending = {entry.run for entry in thread.unsaved if isinstance(entry, e.Ended)}
-    for entry in thread.unsaved:
-        run = thread.runs.get(entry.run)
-        if run is None or run.ended is None or run.accepted.call:
-            continue
-        if isinstance(entry, e.Ended):
-            runs, usage = 1, run.usage
-        elif isinstance(entry, e.Spent) and run.id not in ending:
-            runs, usage = 0, entry.usage  # The run was cancelled during this model call.
-        else:
+    for run, entry, usage in thread.uncounted_usage():
+        if run.accepted.call:
             continue
         yield Total(
             day=day_of(entry.at),
@@ -104,6 +96,6 @@ def _uncounted(thread: Thread) -> Iterator[Total]:
             caller=run.caller.name,
             user=run.request.user,
             model=run.settings.model,
-            runs=runs,
+            runs=1 if isinstance(entry, e.Ended) else 0,
             usage=usage,
         )

@@ -1,6 +1,6 @@
 """A thread's state, which is nothing but its journal folded."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 from pydantic import BaseModel
@@ -241,6 +241,21 @@ class Thread:
             run.calls |= self.conversation.calls
         if run and isinstance(entry, e.ScriptCalled):
             run.calls |= {use["id"]: self.conversation.calls[use["id"]] for use in entry.calls}
+
+    def uncounted_usage(self) -> Iterator[tuple[Progress, e.Ended | e.Spent, Usage]]:
+        """Yield the usage that the unsaved entries make final, so that it is counted once.
+
+        That is all of a run's at its ending, and then that of a model call which outlasted it.
+        """
+        ending = {entry.run for entry in self.unsaved if isinstance(entry, e.Ended)}
+        for entry in self.unsaved:
+            run = self.runs.get(entry.run)
+            if run is None or run.ended is None:
+                continue
+            if isinstance(entry, e.Ended):
+                yield run, entry, run.usage
+            elif isinstance(entry, e.Spent) and run.id not in ending:
+                yield run, entry, entry.usage
 
     def status(self, run: Progress) -> RunStatus:
         if run.ended:
