@@ -8,11 +8,11 @@ from contextlib import ExitStack, suppress
 from datetime import UTC, datetime
 from functools import cache
 from importlib.resources import files
-from typing import Any
 
 import pydantic_monty as monty
 from pydantic_core import from_json
 
+from toolcrib.catalog.values import deeper_than
 from toolcrib.errors import Unavailable
 from toolcrib.scripts import script as limits
 from toolcrib.scripts.check import NO_OUTSIDE, check
@@ -248,7 +248,7 @@ class Session:
         else:
             try:
                 parsed = from_json(arguments, allow_inf_nan=False)
-                if _depth(parsed) <= _MAX_ARGUMENT_DEPTH:
+                if not deeper_than(parsed, _MAX_ARGUMENT_DEPTH):
                     return ScriptCall(tool=name, input=parsed)
             except ValueError:
                 pass
@@ -320,9 +320,3 @@ class Session:
 @cache
 def _prelude_source() -> str:
     return files(__package__).joinpath("prelude.py").read_text(encoding="utf-8")
-
-
-def _depth(value: Any) -> int:
-    if isinstance(value, dict):
-        value = list(value.values())
-    return 1 + max(map(_depth, value), default=0) if isinstance(value, list) else 0
