@@ -35,7 +35,7 @@ from toolcrib.catalog.target import (
 from toolcrib.errors import Invalid, Unavailable
 from toolcrib.ports import Cloud, Secrets
 from toolcrib.targets.connections.connections import Connections
-from toolcrib.targets.connections.models import SOURCE, Holder, Service
+from toolcrib.targets.connections.models import SOURCE, Holder, Service, renew_after_s
 from toolcrib.targets.download import Download, download
 from toolcrib.targets.redaction import Redactor
 
@@ -46,8 +46,6 @@ _Remote = TypeVar("_Remote", HttpTarget, McpServer)
 TOKEN_TIMEOUT_S = 20
 # `expires_in` is optional (RFC 6749, section 5.1).
 DEFAULT_TOKEN_LIFE_S = 300
-# A token is renewed this long before it ends, so that it does not end on the way.
-TOKEN_MARGIN_S = 60
 # A request that is sent again still has these headers from its last signature.
 _SIGNATURE_HEADERS = ("authorization", "x-amz-date", "x-amz-security-token", "x-amz-content-sha256")
 
@@ -179,7 +177,7 @@ class Credentials:
             if refused or self._clock() >= token.renew_at:
                 token.renew_at = 0
                 token.value, life_s = self._fetch_token(auth)
-                token.renew_at = self._clock() + max(life_s - TOKEN_MARGIN_S, life_s / 2)
+                token.renew_at = self._clock() + renew_after_s(life_s)
             return self._redactor.remember(token.value, auth.secret)
 
     def _fetch_token(self, auth: OAuth2Auth) -> tuple[str, float]:

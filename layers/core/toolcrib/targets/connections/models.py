@@ -12,6 +12,9 @@ from toolcrib.catalog.tool import Tool
 # It has to fit in a header.
 Token = Annotated[str, Field(pattern=r"^[!-~]([ -~]*[!-~])?$", max_length=16_000, repr=False)]
 
+# A token is renewed this long before it ends, so that it does not end on the way.
+_MARGIN_S = 60
+
 
 class Service(BaseModel):
     """What a user connects to: a source, or a tool that has none."""
@@ -93,6 +96,11 @@ class Connection(BaseModel):
     @property
     def key(self) -> str:
         return self.holder.key(self.source)
+
+
+def renew_after_s(life_s: float) -> float:
+    """Return how long to use a token that lasts this long. It is at least half of its life."""
+    return max(life_s - _MARGIN_S, life_s / 2)
 
 
 def caller_prefix(caller_id: str) -> str:

@@ -12,13 +12,11 @@ from toolcrib.background import in_background
 from toolcrib.catalog.target import ConsentAuth, origin_of
 from toolcrib.errors import Invalid, Unavailable
 from toolcrib.ports import Secrets
-from toolcrib.targets.connections.models import Grant, Service
+from toolcrib.targets.connections.models import Grant, Service, renew_after_s
 
 T = TypeVar("T")
 
 TIMEOUT_S = 12
-# A token is renewed this long before it ends, so that it does not end on the way.
-_MARGIN_S = 60
 _tls = cache(httpx2.create_ssl_context)
 
 # Returns the client that is kept under a name, or else keeps and returns a new one.
@@ -117,8 +115,7 @@ class Flow:
     def _grant(self, tokens: sdk.Tokens) -> Grant:
         renew_at = None
         if tokens.expires_at is not None:
-            life_s = tokens.expires_at - tokens.issued_at
-            renew_at = self._clock() + max(life_s - _MARGIN_S, life_s / 2)
+            renew_at = self._clock() + renew_after_s(tokens.expires_at - tokens.issued_at)
         return Grant(token=tokens.access_token, renew_at=renew_at, oauth=tokens.model_dump_json())
 
     def _run(self, step: Coroutine[Any, Any, T]) -> T:
