@@ -5,7 +5,7 @@ from collections.abc import Callable
 from contextlib import closing
 from contextvars import ContextVar
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from http.cookiejar import CookieJar, DefaultCookiePolicy
 from typing import Any
 
@@ -15,6 +15,8 @@ import httpx2
 MAX_DOWNLOAD_BYTES = 10 * 2**20
 # Many servers close an idle connection after 5 s. A write that meets that moment is lost.
 POOL = httpx2.Limits(max_connections=None, max_keepalive_connections=100, keepalive_expiry=4)
+# Loading the certificates is slow, so clients that come and go share one context.
+tls_context = cache(httpx2.create_ssl_context)
 
 _deadline: ContextVar[float] = ContextVar("deadline")
 

@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Callable, Coroutine
-from functools import cache
 from typing import Any, TypeVar
 
 import httpx2
@@ -13,11 +12,11 @@ from toolcrib.catalog.target import ConsentAuth, origin_of
 from toolcrib.errors import Invalid, Unavailable
 from toolcrib.ports import Secrets
 from toolcrib.targets.connections.models import Grant, Service, renew_after_s
+from toolcrib.targets.download import tls_context
 
 T = TypeVar("T")
 
 TIMEOUT_S = 12
-_tls = cache(httpx2.create_ssl_context)
 
 # Returns the client that is kept under a name, or else keeps and returns a new one.
 KeepClient = Callable[[str, Callable[[], str]], str]
@@ -59,7 +58,7 @@ class Flow:
             server_url=service.url,
             settings=settings,
             client_name="toolcrib",
-            http_client_factory=lambda: httpx2.AsyncClient(verify=_tls()),
+            http_client_factory=lambda: httpx2.AsyncClient(verify=tls_context()),
         )
 
     def discover(self) -> sdk.Discovery:

@@ -8,7 +8,6 @@ from collections import deque
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 from contextvars import ContextVar
-from functools import cache
 from typing import Any
 
 import anyio
@@ -20,7 +19,7 @@ from mcp.client.streamable_http import LAST_EVENT_ID, MCP_SESSION_ID, streamable
 from toolcrib.catalog.target import McpServer, StdioServer
 from toolcrib.errors import ToolcribError, Unavailable
 from toolcrib.targets.credentials import Authorize, fill, filled
-from toolcrib.targets.download import POOL, accept_coding
+from toolcrib.targets.download import POOL, accept_coding, tls_context
 from toolcrib.targets.mcp.results import MAX_REPLY_BYTES
 from toolcrib.targets.result import turned_away
 
@@ -41,8 +40,6 @@ _SESSION_GONE = re.compile(rb"(?i)no valid session id|server not initialized|\Ai
 
 # The SDK hands a caller's context on to the task that posts its request.
 call_deadline: ContextVar[float | None] = ContextVar("call_deadline", default=None)
-# Loading the certificates for each new session would hold up all the others.
-_tls = cache(httpx2.create_ssl_context)
 
 
 def with_secrets(server: Server, secret: Callable[[str], str]) -> Server:
@@ -119,7 +116,7 @@ class _Http(httpx2.AsyncClient):
     def __init__(self, server: McpServer, authorize: Authorize | None) -> None:
         # Each call has a deadline of its own.
         timeout = httpx2.Timeout(None, connect=10)
-        super().__init__(headers=server.headers, timeout=timeout, limits=POOL, verify=_tls())
+        super().__init__(headers=server.headers, timeout=timeout, limits=POOL, verify=tls_context())
         self._authorize = authorize
 
     async def send(self, request: httpx2.Request, **options: Any) -> httpx2.Response:
