@@ -14,7 +14,7 @@ from itertools import islice
 from typing import ParamSpec, Self, TypeVar
 
 from toolcrib.access.caller import Caller
-from toolcrib.alarms import clear_alarm, set_alarm
+from toolcrib.alarms import move_alarm
 from toolcrib.catalog.catalog import Catalog, scan_names
 from toolcrib.catalog.names import is_tool_name, prefix_of, tool_name
 from toolcrib.errors import Conflict, Invalid, NotFound
@@ -266,11 +266,5 @@ class Sources:
 
 
 def _move_alarm(name: str, old: Source | None, new: Source | None) -> list[Write]:
-    task = Task("sync", name)
-    before, after = (int(source.next_sync_at or 0) if source else 0 for source in (old, new))
-    writes: list[Write] = []
-    if before and before != after:
-        writes.append(clear_alarm(task, before))
-    if after and before != after:
-        writes.append(set_alarm(task, after))
-    return writes
+    before, after = (source.next_sync_at if source else None for source in (old, new))
+    return [] if before == after else move_alarm(Task("sync", name), before, after)
