@@ -97,6 +97,10 @@ class Imports:
             listing.check_filters()
         if not job.sync:
             job = self.begin(job, settings)
+        return self.run(job, kind, settings, listing)
+
+    def run(self, job: Job, kind: Kind, settings: SourceSettings, listing: Listing) -> Report:
+        """Bring a source's tools in line with a listing of all of them."""
         store = partial(self.store, replace(job, is_whole=True), kind, settings)
         return run_import(listing, store, partial(self.prune, job))
 

@@ -1,6 +1,5 @@
 """Import a whole document that came in a request, from a sender that cannot read it."""
 
-from functools import partial
 from typing import NoReturn
 
 from toolcrib.errors import Invalid
@@ -11,7 +10,7 @@ from toolcrib.sources.listing import kind_of, list_document
 from toolcrib.sources.report import Report
 from toolcrib.sources.source import Source, SourceSettings
 from toolcrib.sources.store import Sources
-from toolcrib.sources.sync import Imports, Job, run_import
+from toolcrib.sources.sync import Imports, Job
 
 
 def import_document(
@@ -34,8 +33,7 @@ def import_document(
     listing = list_document(document, None, source, _refuse_reference)
     listing.check_filters()
     job = imports.begin(job, settings)
-    store = partial(imports.store, job, kind, settings)
-    return run_import(listing, store, partial(imports.prune, job))
+    return imports.run(job, kind, settings, listing)
 
 
 def _refuse_reference(location: str) -> NoReturn:
