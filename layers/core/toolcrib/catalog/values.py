@@ -86,3 +86,9 @@ def brief(value: Any, limit: int = 120) -> str:
     """Show a value in a message."""
     text = whole_text(json.dumps(value, ensure_ascii=False, default=str))
     return text if len(text) <= limit else f"{text[:limit]}…"
+
+
+def shorten(text: str, chars: int) -> str:
+    if len(text) <= chars:
+        return text
+    return text[: chars - 1].rstrip() + "…" if chars else ""

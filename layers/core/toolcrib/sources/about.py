@@ -4,7 +4,7 @@ import re
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from toolcrib.catalog.values import whole_text
+from toolcrib.catalog.values import shorten, whole_text
 
 MAX_DESCRIPTION_CHARS = 300
 MAX_INSTRUCTIONS_CHARS = 2000
@@ -19,8 +19,6 @@ class About(BaseModel):
     @classmethod
     def of(cls, text: str, instructions: str = "") -> "About":
         """The description is the first paragraph of the text, without Markdown's headings."""
-        from toolcrib.formats.openapi.document import shorten
-
         prose = re.sub(r"(?m)^#+ .*", "", whole_text(text)).strip()
         paragraph = " ".join(re.split(r"\n\s*\n", prose, maxsplit=1)[0].split())
         return cls(

@@ -9,6 +9,7 @@ from typing import Any
 from toolcrib.catalog.policy import tightened
 from toolcrib.catalog.target import Auth, origin_of
 from toolcrib.catalog.tool import Json
+from toolcrib.catalog.values import shorten
 from toolcrib.errors import Invalid
 from toolcrib.formats.documents import read
 from toolcrib.formats.openapi.arguments import Arguments
@@ -21,7 +22,6 @@ from toolcrib.formats.openapi.document import (
     listed,
     mapping,
     plain,
-    shorten,
 )
 from toolcrib.formats.openapi.operations import (
     FAULTS,

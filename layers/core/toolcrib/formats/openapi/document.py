@@ -10,7 +10,7 @@ from urllib.parse import unquote, urljoin, urlsplit
 
 from toolcrib.catalog.target import PLACEHOLDER, check_url, same_origin
 from toolcrib.catalog.tool import Json
-from toolcrib.catalog.values import at_pointer, objects_in, whole_text
+from toolcrib.catalog.values import at_pointer, objects_in, shorten, whole_text
 from toolcrib.errors import Invalid, TooLarge, ToolcribError
 from toolcrib.formats.documents import is_url, read
 
@@ -265,9 +265,3 @@ def plain(text: Any) -> str:
     if "<" in text and (bare := _BLOCK.sub("\n", _INLINE.sub("", text))) != text:
         text = re.sub(r"\n\s*\n", "\n\n", html.unescape(bare))
     return shorten(text.strip(), MAX_DESCRIPTION_CHARS)
-
-
-def shorten(text: str, chars: int) -> str:
-    if len(text) <= chars:
-        return text
-    return text[: chars - 1].rstrip() + "…" if chars else ""

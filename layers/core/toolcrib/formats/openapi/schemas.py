@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 from toolcrib.catalog.schema.dialects import allow_null, is_nullable, marked_required
 from toolcrib.catalog.schema.patterns import check_pattern, compile_pattern
 from toolcrib.catalog.tool import Json
+from toolcrib.catalog.values import shorten
 from toolcrib.errors import Invalid
 from toolcrib.formats.openapi.document import (
     MAX_DESCRIPTION_CHARS,
@@ -23,7 +24,6 @@ from toolcrib.formats.openapi.document import (
     listed,
     mapping,
     plain,
-    shorten,
 )
 
 # About 6,000 tokens, so that a page of search results leaves room to work.
