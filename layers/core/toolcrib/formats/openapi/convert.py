@@ -7,6 +7,7 @@ from contextlib import suppress
 from typing import Any
 
 from toolcrib.catalog.policy import tightened
+from toolcrib.catalog.prose import DEPRECATED
 from toolcrib.catalog.target import Auth, origin_of
 from toolcrib.catalog.tool import Json
 from toolcrib.catalog.values import shorten
@@ -126,7 +127,7 @@ def _description(operation: ApiOperation) -> str:
     parts = [text] if text.startswith(summary.rstrip(".")) else [summary, text]
     shared = plain(operation.item.get("summary") or operation.item.get("description"))
     text = "\n\n".join(filter(None, parts)) or f"{operation.method} {operation.path} {shared}"
-    lead = "Deprecated. " if operation.spec.get("deprecated") is True else ""
+    lead = DEPRECATED if operation.spec.get("deprecated") is True else ""
     return shorten(lead + text.strip(), MAX_DESCRIPTION_CHARS)
 
 
