@@ -131,7 +131,8 @@ def _restore_source(sources: Sources, caller: Caller, source: Source, report: Re
     source = source.but(unfinished="import")
     if stored and stored.differs_from(source):
         then, today = (each.model_dump(exclude=STATUS) for each in (source, stored))
-        changed = ", ".join(key for key in then if then[key] != today[key])
+        # A dump leaves out some settings while they are empty.
+        changed = ", ".join(key for key in then | today if then.get(key) != today.get(key))
         report.notes.append(f"The export changes these settings of {source.name}: {changed}.")
     if report.dry_run:
         return source
