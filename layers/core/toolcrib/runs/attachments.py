@@ -2,8 +2,6 @@
 
 import json
 
-from pydantic_core import to_json
-
 from toolcrib.catalog.tool import READ_RESULT_TOOL, Json
 from toolcrib.claude.media import Media
 from toolcrib.errors import Unavailable
@@ -34,10 +32,7 @@ def attached(blobs: Blobs, thread: Thread, run: Progress) -> e.Attached:
             raise Unavailable(f"The attached file {file.name!r} is missing.")
         block = block_of(data, file.media_type)
         is_text = block["type"] == "text"
-        if is_text:
-            result_id = long_results.keep(block["text"].encode())
-        else:
-            result_id = long_results.keep(to_json(block), ".file")
+        result_id = long_results.keep(block["text"]) if is_text else long_results.keep_file(block)
         if result_id is None:
             raise Unavailable(f"The attached file {file.name!r} could not be stored.")
         stored[result_id] = f"the attached file {json.dumps(file.name, ensure_ascii=False)}"

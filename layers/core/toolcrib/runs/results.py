@@ -124,7 +124,7 @@ def _keep_files(run_files: RunFiles, call: Call, result: ToolResult) -> list[Fil
 
 def for_caller(result: ToolResult) -> ToolResult:
     """Make a direct call's result small enough for a reply, and say what had to go."""
-    text, files, media_room = _valid_text(result), [], MAX_DIRECT_MEDIA_BYTES
+    text, files, media_room = _valid(text_of(result.content)), [], MAX_DIRECT_MEDIA_BYTES
     if len(start := _start_of(text, MAX_DIRECT_BYTES)) < len(text):
         text = f"{start}\n[Cut after {len(start)} of {len(text)} characters.]"
     for block in _files(result):
@@ -166,7 +166,7 @@ class LongResults:
 
     def for_script(self, call: Call, result: ToolResult) -> e.Result:
         """Return the entry for a script's call. If `stored` has an id, that has the whole text."""
-        text = _valid_text(result)
+        text = _valid(text_of(result.content))
         if isinstance(result.content, list):
             summary, data, value = split_json(result)
             notes = [self._set_aside(block, []) for block in _files(result)]
@@ -181,7 +181,7 @@ class LongResults:
             text = f"{text[: _INLINE_CHARS // 2]} … {text[-_INLINE_CHARS // 2 :]}"
         entry = call.answer(result.model_copy(update={"content": text}))
         is_long = len(text) > _INLINE_CHARS and not result.is_error
-        if is_long and (result_id := self.keep(text.encode())):
+        if is_long and (result_id := self.keep(text)):
             return entry.model_copy(
                 update={"content": text[:_PREVIEW_CHARS], "stored": [result_id]}
             )
@@ -210,8 +210,15 @@ class LongResults:
         text = self.text(result_id)
         return self.text(f"{result_id}.file") if text is None else text
 
-    def keep(self, data: bytes, suffix: str = "") -> str | None:
-        """Store the data and return its id. A failure gives None, since the call has been made."""
+    def keep(self, text: str) -> str | None:
+        """Store the text and return its id. A failure gives None, since the call has been made."""
+        return self._put(text.encode())
+
+    def keep_file(self, block: Json) -> str | None:
+        """Store an image or a document in the same way."""
+        return self._put(to_json(block), ".file")
+
+    def _put(self, data: bytes, suffix: str = "") -> str | None:
         result_id = hashlib.sha256(data).hexdigest()[:16]
         with suppress(Unavailable, OSError):
             self._blobs.put(f"{self._folder}/{result_id}{suffix}", data)
@@ -220,20 +227,20 @@ class LongResults:
 
     def _shortened(self, result: ToolResult, room: Room) -> tuple[str, list[str]]:
         """Return the text that Claude gets, and the id of the whole if that is not all of it."""
-        text = _valid_text(result)
+        text = _valid(text_of(result.content))
         size_bytes = len(text.encode())
         if size_bytes <= min(room.text_bytes, MAX_JSON_BYTES):
             return text, []
         before, data, value = split_json(result)
         if value is not None and len(before) < room.text_bytes // 4:
-            result_id = self.keep(data.encode())
+            result_id = self.keep(data)
             shown = outline(value, min(room.text_bytes, _OUTLINE_BYTES))
-            shown = f"{before}\n{shown}".strip().encode(errors="replace").decode()
+            shown = _valid(f"{before}\n{shown}".strip())
             note = f"This is not the result itself, which is {len(data):,} characters of JSON."
         elif size_bytes <= room.text_bytes:
             return text, []
         else:
-            result_id = self.keep(text.encode())
+            result_id = self.keep(text)
             shown = _start_of(text, room.text_bytes)
             note = f"Cut after {len(shown)} of {len(text)} characters."
         if result_id is None:
@@ -245,7 +252,7 @@ class LongResults:
 
     def _set_aside(self, block: Json, stored: list[str]) -> str:
         """Store a file for which there is no room, add its id to `stored`, and return a note."""
-        if (result_id := self.keep(to_json(block), ".file")) is None:
+        if (result_id := self.keep_file(block)) is None:
             return f"[One {block['type']} is left out, and could not be stored.]"
         stored.append(result_id)
         return (
@@ -261,7 +268,7 @@ def split_json(result: ToolResult) -> tuple[str, str, Any]:
     """
     blocks = [text_block(result.content)] if isinstance(result.content, str) else result.content
     *before, last = [block for block in blocks if block["type"] == "text"] or [text_block("")]
-    data = last["text"].encode(errors="replace").decode()
+    data = _valid(last["text"])
     try:
         value = json.loads(data)
     except (ValueError, RecursionError):
@@ -281,9 +288,9 @@ def _places(text: str, find: str, offset: int, room_bytes: int) -> str:
     return "\n\n".join(places) or "That text does not occur."
 
 
-def _valid_text(result: ToolResult) -> str:
+def _valid(text: str) -> str:
     """The API refuses half of a surrogate pair."""
-    return text_of(result.content).encode(errors="replace").decode()
+    return text.encode(errors="replace").decode()
 
 
 def _files(result: ToolResult) -> list[Json]:
