@@ -33,6 +33,7 @@ from toolcrib.runs.outage import Outages, sound_alarm
 from toolcrib.runs.report import abandoned, calls_of, report
 from toolcrib.runs.spans import model_span, usage_attributes
 from toolcrib.runs.thread import Progress
+from toolcrib.targets.content import text_block
 
 if TYPE_CHECKING:
     import anthropic
@@ -104,8 +105,7 @@ class ModelStep:
         elif not run.began:
             prefetched = self._discovery.prefetch(run, conversation)
             files = [attached(self._blobs, lease.thread, run)] if run.request.attachments else []
-            began = _began(run, lease.thread.instructions)
-            lease.add(began.model_copy(update={"context": _context(run)}), *files, *prefetched)
+            lease.add(_began(run, lease.thread.instructions), *files, *prefetched)
         elif run.request.tool_search != "toolcrib" and not conversation.offered:
             lease.add(self._discovery.offer(run, conversation))
         else:
@@ -127,19 +127,22 @@ class ModelStep:
             return True
         if segment.model != run.settings.model or segment.tool_search != run.request.tool_search:
             return True
-        if not run.began and conversation.awaits_server_tool:
-            return True
-        if not run.began and conversation.script_calls >= _SEGMENT_SCRIPT_CALLS:
-            return True
-        if not run.began and not _has_instructions(segment, run.settings.instructions):
-            return True
-        if not run.began and self._discovery.has_other_tools(run, conversation):
+        if not run.began and not self._may_begin_in(segment, conversation, run):
             return True
         tokens = conversation.tokens + (0 if run.began else estimate_tokens(run.request.message))
         is_full = tokens > run.settings.segment_tokens or not conversation.media.fits_a_request
         if conversation.answered and is_full:
             return True
         return self._discovery.is_outdated(conversation)
+
+    def _may_begin_in(self, segment: e.Segment, conversation: Conversation, run: Progress) -> bool:
+        """These are asked only of a new run. One that has begun stays in its segment."""
+        return (
+            not conversation.awaits_server_tool
+            and conversation.script_calls < _SEGMENT_SCRIPT_CALLS
+            and _has_instructions(segment, run.settings.instructions)
+            and not self._discovery.has_other_tools(run, conversation)
+        )
 
     def _new_segment(self, lease: Lease, run: Progress) -> Next:
         old, settings = lease.thread.conversation, run.settings
@@ -311,10 +314,11 @@ def _began(run: Progress, old_instructions: str | None) -> e.Began:
     if run.request.earlier:
         message = [recap.earlier(run.request.earlier), *message]
     if instructions is None or instructions.strip() == (old_instructions or "").strip():
-        return e.Began(run=run.id, message=message)
-    note = _NEW_INSTRUCTIONS.format(instructions.strip() or "(none)")
-    message = [{"type": "text", "text": note}, *message]
-    return e.Began(run=run.id, message=message, instructions=instructions)
+        return e.Began(run=run.id, message=message, context=_context(run))
+    note = text_block(_NEW_INSTRUCTIONS.format(instructions.strip() or "(none)"))
+    return e.Began(
+        run=run.id, message=[note, *message], context=_context(run), instructions=instructions
+    )
 
 
 def _on_answer(run: Progress, conversation: Conversation, answer: stream.Answer) -> list[e.Entry]:

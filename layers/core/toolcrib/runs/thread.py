@@ -82,6 +82,7 @@ class Progress:
     misfits: int = 0
     # Whether a call has waited for the agent's approvers, who may read the run from then on.
     has_asked_approvers: bool = False
+    call_log: CallLog = field(default_factory=CallLog)
     # Who asked, with the tools that the run may use now.
     caller: Caller = field(init=False)
 
@@ -93,8 +94,6 @@ class Progress:
         self.caller = narrowed(caller, self.agent)
         if self.request.without_tools:
             self.caller = caller.model_copy(update={"within": ("!*",)})
-
-    call_log: CallLog = field(default_factory=CallLog)
 
     @property
     def id(self) -> str:
