@@ -10,6 +10,7 @@ from collections.abc import Collection, Iterable, Iterator
 from pydantic import BaseModel
 
 from toolcrib.catalog.tool import Json
+from toolcrib.delivery.slack_blocks import button, label, section
 from toolcrib.delivery.slack_text import escape
 from toolcrib.ports import ABSENT, Store
 from toolcrib.settings import SLACK_MEMBER_ID
@@ -173,7 +174,7 @@ def _title(calls: Numbered) -> str:
 
 
 def _message(text: str, calls: Numbered) -> Json:
-    blocks: list[Json] = [{"type": "section", "text": {"type": "mrkdwn", "text": text}}]
+    blocks = [section(text)]
     if calls:
         lines = [f"{number}. {_line(call)}" for number, call in calls.items()]
         shown = "\n".join(lines) if len(calls) > 1 else _alone(*calls.values())
@@ -187,32 +188,25 @@ def _menu(calls: Numbered) -> Json:
     menu = {
         "type": "multi_static_select",
         "action_id": MENU,
-        "placeholder": _label("Choose some by number"),
-        "options": [{"text": _label(str(number)), "value": str(number)} for number in calls],
+        "placeholder": label("Choose some by number"),
+        "options": [{"text": label(str(number)), "value": str(number)} for number in calls],
     }
-    text = _label("To decide only some of them:")
+    text = label("To decide only some of them:")
     return {"type": "section", "block_id": MENU, "text": text, "accessory": menu}
 
 
 def _buttons(calls: Numbered, value: str, can_approve: bool) -> Json:
-    def button(action: str, label: str) -> Json:
-        return {"type": "button", "text": _label(label), "action_id": action, "value": value}
-
     every = f" all {len(calls):,}" if len(calls) > 1 else ""
-    buttons = [button("decline", f"Decline{every}")]
+    buttons = [button("decline", f"Decline{every}", value)]
     if can_approve:
         style = "danger" if any(call["destructive"] for call in calls.values()) else "primary"
-        buttons.insert(0, button("approve", f"Approve{every}") | {"style": style})
+        buttons.insert(0, button("approve", f"Approve{every}", value) | {"style": style})
         if len(calls) > 1:
-            buttons.append(button("approve_chosen", "Approve chosen"))
-            buttons.append(button("decline_chosen", "Decline chosen"))
+            buttons.append(button("approve_chosen", "Approve chosen", value))
+            buttons.append(button("decline_chosen", "Decline chosen", value))
         if len(_tools(calls)) == 1:
-            buttons.append(button("allow", f"Approve{every} and allow for this run"))
+            buttons.append(button("allow", f"Approve{every} and allow for this run", value))
     return {"type": "actions", "elements": buttons}
-
-
-def _label(text: str) -> Json:
-    return {"type": "plain_text", "text": text}
 
 
 def _line(call: Json) -> str:

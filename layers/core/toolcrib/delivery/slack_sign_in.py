@@ -5,6 +5,7 @@ Slack says who typed it.
 """
 
 from toolcrib.catalog.tool import Json
+from toolcrib.delivery.slack_blocks import button, label, section
 from toolcrib.delivery.slack_text import escape
 
 ENTER_CODE, DISCONNECT = "sign_in_code", "disconnect"
@@ -18,19 +19,14 @@ def sign_in_request(user: str, source: str, url: str) -> Json:
     field = {
         "type": "input",
         "dispatch_action": True,
-        "label": {"type": "plain_text", "text": "Code"},
+        "label": label("Code"),
         "element": {"type": "plain_text_input", "action_id": ENTER_CODE},
     }
-    return {"text": text, "blocks": [_section(text), field]}
+    return {"text": text, "blocks": [section(text), field]}
 
 
 def sign_in_outcome(user: str, source: str) -> Json:
     """The button removes the connection of whoever presses it."""
     text = f"<@{user}> has connected `{escape(source)}`."
-    label = {"type": "plain_text", "text": "Disconnect my account"}
-    button = {"type": "button", "text": label, "action_id": DISCONNECT, "value": source}
-    return {"text": text, "blocks": [_section(text), {"type": "actions", "elements": [button]}]}
-
-
-def _section(text: str) -> Json:
-    return {"type": "section", "text": {"type": "mrkdwn", "text": text}}
+    buttons = [button(DISCONNECT, "Disconnect my account", source)]
+    return {"text": text, "blocks": [section(text), {"type": "actions", "elements": buttons}]}
