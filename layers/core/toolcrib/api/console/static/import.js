@@ -2,15 +2,11 @@
 
 import { path, send } from "./api.js";
 import { base64Of, checkSize } from "./files.js";
-import { action, count, fill, h, number } from "./ui.js";
+import { action, count, field, fill, h, number, select } from "./ui.js";
 
 export const APPROVAL = { writes: "For writes", destructive: "If destructive", never: "Never" };
 const PLACES = { location: "A document's URL", server: "An MCP server's URL", file: "A file" };
 const LINES_SHOWN = 200;
-
-const select = (choices, fields) =>
-  h("select", { ...fields }, Object.entries(choices).map(([value, text]) => h("option", { value }, text)));
-const field = (title, control) => h("label", h("span.muted", title), control);
 
 // `find(name)` gives the source of that name, if any. `done(name, report)` follows an import.
 export function importForm(find, done) {

@@ -1,6 +1,6 @@
 // A run's events as steps, each with its place in time.
 
-import { badge, count, duration, fill, h, json, jsonText, number, tokensIn, toolLink } from "./ui.js";
+import { badge, count, duration, fill, h, json, jsonText, number, part, tokensIn, toolLink } from "./ui.js";
 
 const LABELS = {
   model: "Claude", search: "Search", prefetch: "Prefetch", call: "Call", wait: "Wait",
@@ -157,7 +157,6 @@ function title({ kind, title, tool, input, said, chose, to }) {
 }
 
 function details({ kind, title, input, found, result, said, usage }) {
-  const part = (name, content) => content && h("", h("h3", name), content);
   return [
     title && h("p.prose", title),
     part("Text", said?.length > 0 && h("p.prose", said.join("\n\n"))),

@@ -57,6 +57,12 @@ export const heading = (title, note, ...aside) =>
   h("header.heading", h("", h("h1", title), note && h("p.muted", note)), aside);
 export const section = (title, note, ...body) =>
   h("section", h("h2", title), note && h("p.muted", note), body);
+export const part = (title, content) => content && h("", h("h3", title), content);
+export const field = (title, control) => h("label", h("span.muted", title), control);
+// `choices` maps each value to its text.
+export const select = (choices, properties, chosen) =>
+  h("select", { ...properties }, Object.entries(choices).map(([value, text]) =>
+    h("option", { value, selected: value === chosen }, text)));
 export const facts = (pairs) =>
   h("dl.facts", Object.entries(pairs).map(([name, value]) => h("", h("dt", name), h("dd", value))));
 
@@ -124,10 +130,8 @@ export function pager(element, name, read) {
 export async function filters(fields, query, show) {
   const control = (name, kind) => typeof kind === "string"
     ? h("input", { name, type: kind, value: query[name] ?? "" })
-    : h("select", { name }, Object.entries(kind).map(([value, text]) =>
-      h("option", { value, selected: value === query[name] }, text)));
-  const labels = Object.entries(fields).map(([name, [label, kind]]) =>
-    h("label", h("span.muted", label), control(name, kind)));
+    : select(kind, { name }, query[name]);
+  const labels = Object.entries(fields).map(([name, [label, kind]]) => field(label, control(name, kind)));
   const form = h("form.filters", { onsubmit }, labels, h("button", "Show"));
   const values = () => Object.fromEntries(new FormData(form));
   function onsubmit(event) {

@@ -1,5 +1,5 @@
 import { getAll } from "../api.js";
-import { badge, empty, facts, h, heading, jsonText, number, section, toolLink } from "../ui.js";
+import { badge, empty, facts, h, heading, jsonText, number, part, section, toolLink } from "../ui.js";
 
 function ruleOf(rule, stale) {
   const tool = rule.tool ?? rule;
@@ -8,7 +8,6 @@ function ruleOf(rule, stale) {
 }
 
 function card(agent) {
-  const part = (title, content) => content && h("", h("h3", title), content);
   const names = (title, list) => part(title, list.length > 0 && h("p.mono.prose", list.join("  ")));
   return section(agent.name, null, h(".card.stack.padded",
     facts({
