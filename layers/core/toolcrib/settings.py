@@ -145,6 +145,11 @@ class Settings(BaseSettings):
     slack_api_url: str = "https://slack.com/api/"
     """Slack's API, which GovSlack has at another address."""
 
+    @property
+    def thread_s(self) -> float:
+        """How long a thread is kept, and so whatever is of use only with its thread."""
+        return self.thread_days * 86_400
+
     @model_validator(mode="after")
     def _sign_in_is_whole(self) -> Self:
         needed = {

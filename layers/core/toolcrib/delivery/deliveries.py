@@ -200,7 +200,7 @@ class Deliveries:
         old, new = row.value, row.value.model_copy(update=changes)
         expires_at = None
         if new.status == "failed":
-            expires_at = self._clock() + self._settings.thread_days * 86_400
+            expires_at = self._clock() + self._settings.thread_s
         put = self._table.put(row.key, new, row.version, expires_at)
         alarms = move_alarm(Task("delivery", row.key), old.next_attempt_at, new.next_attempt_at)
         self._backend.store.write([put, *alarms])

@@ -208,7 +208,7 @@ class SlackInbox:
         self._send(Task("run", run.id))
         if is_caught_up:
             seen = _Seen(run_id=run.id, up_to=message.ts, after=seen_up_to)
-            expires_at = self._clock() + self._settings.thread_days * 86_400
+            expires_at = self._clock() + self._settings.thread_s
             with suppress(Unavailable):  # Claude then gets some messages twice.
                 self._seen.save(thread_id, seen, expires_at=expires_at)
         return Notice(text="\n".join(around.problems)) if around.problems else None

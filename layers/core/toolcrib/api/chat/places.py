@@ -28,7 +28,7 @@ class Places:
         """Histories match only within one `scope`."""
         self._table = SpreadTable(app.backend.store, "chats/places", _Place)
         self._scope = scope
-        self._expires_at = app.clock() + app.settings.thread_days * 86_400
+        self._expires_at = app.clock() + app.settings.thread_s
 
     def claim(self, history: Sequence[Message]) -> str | None:
         """Return the thread that ends with this history. Only the first to ask gets it."""

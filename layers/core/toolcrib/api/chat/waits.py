@@ -56,7 +56,7 @@ class Waits:
     def __init__(self, app: App, scope: str) -> None:
         self._table = SpreadTable(app.backend.store, "chats/waits", Wait)
         self._scope = scope
-        self._expires_at = app.clock() + app.settings.thread_days * 86_400
+        self._expires_at = app.clock() + app.settings.thread_s
 
     def ask(self, run: Run, cursor: str | None) -> str:
         """Return the text that says what the run waits for, and how to answer."""
