@@ -18,7 +18,8 @@ from toolcrib.operations.search import SearchRequest, search
 from toolcrib.operations.tools import Definition, Definitions, put_tool, put_tools
 from toolcrib.ports import Put, Task
 from toolcrib.sources import plan
-from toolcrib.sources.source import SourceSettings, check_name, name_from
+from toolcrib.sources.export import Export, restore
+from toolcrib.sources.source import Source, SourceSettings, check_name, name_from
 
 ADMIN = Caller(name="ops", role="admin")
 COMMAND = {"type": "stdio", "command": sys.executable, "args": ["-m", "mcp_server_time"]}
@@ -563,3 +564,11 @@ def test_servers_with_keys_in_other_scripts_get_names_of_their_own():
     made = [check_name(name_from(key)) for key in ("файлы", "база", "高德 maps", "百度 maps")]
 
     assert len(set(made)) == 4
+
+
+@pytest.mark.parametrize(("stored", "exported"), [(None, "Orders"), ("Orders", None)])
+def test_a_restore_names_a_setting_that_only_one_side_has(app, stored, exported):
+    app.sources.update("shop", lambda _: Source(name="shop", description=stored))
+    export = Export(sources=[Source(name="shop", description=exported)], tools=[])
+    report = restore(app.sources, LOCAL, export, dry_run=False, loosen=False, unfinished=())
+    assert report.notes == ["The export changes these settings of shop: description."]
