@@ -63,6 +63,11 @@ def looks_random(text: str) -> bool:
     )
 
 
+def looks_like_secret_value(name: str) -> bool:
+    """Whether a secret's value was given in place of its name. One in capitals is a name."""
+    return looks_random(name) and not name.isupper()
+
+
 def _is_camel_case(run: str) -> bool:
     """Whether it is words of three letters on average, with at most one number: `top100Songs`."""
     has_form = re.fullmatch(r"[A-Z]?[a-z]+(?:[A-Z][a-z]+)*(?:\d{1,4}(?:[A-Z][a-z]+)*)?", run)

@@ -113,12 +113,12 @@ def _auth_in(options: dict[str, Any]) -> dict[str, Any]:
 
 
 def _credential(key: str, value: str) -> dict[str, str]:
-    from toolcrib.catalog.literals import looks_random
+    from toolcrib.catalog.literals import looks_like_secret_value
     from toolcrib.errors import Invalid
 
     label, _, secret = value.rpartition("=")
     secret = secret.removeprefix("TOOLCRIB_SECRET_")
-    if not re.fullmatch(r"[\w-]+", secret) or (looks_random(secret) and not secret.isupper()):
+    if not re.fullmatch(r"[\w-]+", secret) or looks_like_secret_value(secret):
         raise Invalid(
             "Give the secret's name, not its value, which goes in TOOLCRIB_SECRET_<NAME>."
         )

@@ -10,7 +10,7 @@ import yaml
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 from pydantic.json_schema import SkipJsonSchema
 
-from toolcrib.catalog.literals import check_literals, looks_random
+from toolcrib.catalog.literals import check_literals, looks_like_secret_value
 from toolcrib.catalog.tool import Json
 from toolcrib.delivery.destinations import NAME_PATTERN, Address
 from toolcrib.errors import Invalid, TooLarge, ToolcribError
@@ -152,7 +152,7 @@ def _check_no_secret(value: Any, key: str = "") -> None:
     elif isinstance(value, str):
         if documents.holds_login(value):
             raise Invalid(f"`{key}` may hold a password or a token. Name a secret instead.")
-        if key.endswith("secret") and looks_random(value) and not value.isupper():
+        if key.endswith("secret") and looks_like_secret_value(value):
             raise Invalid(f"`{key}` takes a secret's name, not its value.")
 
 
